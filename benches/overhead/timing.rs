@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::pin::Pin;
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, Barrier, mpsc};
 use std::time::Instant;
 
 use tokio::runtime::{Builder, Runtime};
@@ -111,10 +111,15 @@ impl Contender {
         let barrier = Arc::new(Barrier::new(runtimes.cores));
         let spawn = |_| {
             let (batch, barrier) = (self.batches[1](CALLS, yields), barrier.clone());
-            runtimes.all_cores.spawn(async move {
+            let (has_worker, started) = mpsc::channel();
+            let task = runtimes.all_cores.spawn(async move {
+                has_worker.send(()).unwrap();
                 barrier.wait();
                 batch.await
-            })
+            });
+            // A worker that took two tasks at once would block with the second still in its queue.
+            started.recv().unwrap();
+            task
         };
         let tasks: Vec<_> = (0..runtimes.cores).map(spawn).collect();
         tasks.into_iter().map(|task| runtimes.all_cores.block_on(task).unwrap()).sum::<f64>()

@@ -3,14 +3,15 @@ use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    Call, Frame, Inherited, LateOutcome, Membership, OwnError, RequestOptions, Time, TimeLimit,
-    Verdict, annotate_any, classify_result,
+    Call, Frame, Inherited, LateOutcome, Membership, Observed, OwnError, Phase, Plan, StackLocal,
+    Time, TimeLimit, Verdict, annotate_any, classify_result, current_hop, take_observer,
 };
 use stormbreak_core::{Cause, Classify, Overrides, Rejection, Replay, Report};
 use tower_service::Service;
 
 use crate::JitterBackoffLayer;
-use crate::driver::{Driver, Messages};
+use crate::driver::{Driver, FirstSpans, Messages, Started};
+use crate::layer::LoopSettings;
 use crate::stack::InStack;
 
 /// The future of [`JitterBackoffService`](crate::JitterBackoffService).
@@ -20,9 +21,19 @@ use crate::stack::InStack;
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<S, C, Req, Saved, F> {
     #[pin]
-    driver: Driver<InStack, S, Req, Saved, F>,
+    driver: Driver<InStack, FirstSent<Saved>, S, Req, Saved, F>,
     classifier: Unchanged<C>,
+}
+
+/// What is kept from `Service::call`, which sends the first attempt, until the first poll.
+struct FirstSent<Saved> {
+    settings: LoopSettings,
+    plan: Plan<Saved>,
     membership: Membership,
+    sent_at: Time,
+    observer: Option<Observed>,
+    /// The retry number of another loop of this stack, which retries in place of this one.
+    outer_attempt: u32,
 }
 
 impl<S, C, Req> ResponseFuture<S, C, Req, C::Saved, S::Future>
@@ -32,21 +43,45 @@ where
 {
     #[inline(always)]
     pub(crate) fn start(ready: &mut S, layer: &JitterBackoffLayer<C>, mut request: Req) -> Self {
-        let Frame { inherited, stack } = Frame::current();
-        let (membership, now) = (Membership::on_call(&stack), stack.now());
-        // The overrides of time are left out, since only a deadline layer could enforce them.
-        let RequestOptions { no_retry, safe, keyed, .. } =
-            layer.classifier.overrides(&request).into();
-        let options = RequestOptions { no_retry, safe, keyed, ..Overrides::new().into() };
+        let JitterBackoffLayer { settings, classifier } = layer;
+        let sent_at = Frame::current().stack.now();
+        let (rules, is_hedging_on) = (settings.backoff.rules(), settings.hedging.is_some());
+        let options = classifier.overrides(&request).into();
+        let plan = Plan::new(rules, is_hedging_on, classifier, &mut request, &options);
 
-        let classifier = Unchanged(layer.classifier.clone());
-        let mut call = Call::new(InStack::new(&layer.settings, &stack), |_, _| false);
-        call.start(&layer.classifier, &mut request, &options, inherited, now);
-        Self {
-            driver: Driver::sent_to(call, membership.call, ready, &layer.classifier, request, now),
-            classifier,
-            membership,
-        }
+        let Frame { mut inherited, stack: above } = Frame::current();
+        let (membership, joins) = (Membership::on_call(&above), above.phase == Phase::Calling);
+        let outer_attempt = if joins && above.under_loop { above.attempt } else { 0 };
+        let observer = (joins && above.observed).then(take_observer).flatten();
+        let name = observer.as_deref();
+        let spans = FirstSpans::open(|| (name.map(|it| it.name()), classifier.summarize(&request)));
+
+        inherited.loop_above_retries |= plan.can_retry();
+        let stack = StackLocal {
+            allowed: above.allowed,
+            attempt: outer_attempt,
+            ..StackLocal::in_loop(membership.call, Phase::Calling, sent_at, inherited.deadline)
+        };
+        let _entered = spans.enter();
+        let future = Frame { inherited, stack }.enter(|| ready.call(request));
+        let (service, classifier, settings) =
+            (ready.clone(), Unchanged(classifier.clone()), settings.clone());
+        let start = FirstSent { settings, plan, membership, sent_at, observer, outer_attempt };
+        Self { driver: Driver::sent(start, service, future, spans), classifier }
+    }
+}
+
+impl<Saved> FirstSent<Saved> {
+    #[inline(always)]
+    fn start_call(self) -> Started<InStack, Saved> {
+        let Self { settings, plan, mut membership, sent_at, observer, outer_attempt } = self;
+        let (hop, Frame { inherited, stack }) = (current_hop(), Frame::current());
+        membership.on_poll(&stack);
+        let host = InStack::new(settings, observer, outer_attempt, membership.is_nested);
+        // A request's overrides of time are left out, since only a deadline layer could enforce them.
+        let options = Overrides::new().into();
+        let call = Call::start(host, plan, |_, _| false, &options, inherited, hop, sent_at);
+        Started { call, id: membership.call, long_stream: false }
     }
 }
 
@@ -61,14 +96,8 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let Frame { inherited, stack } = Frame::current();
-        this.membership.on_poll(&stack);
-        let (call, id, _) = this.driver.as_mut().parts();
-        *id = this.membership.call;
-        call.inherit(inherited, !call.policy.has_been_polled);
-        call.policy.polled_under(&stack, this.membership.is_nested);
-        this.driver.poll(this.classifier, None, cx)
+        let this = self.project();
+        this.driver.poll(this.classifier, cx, |sent, _| sent.start_call())
     }
 }
 
@@ -92,7 +121,15 @@ where
     }
 
     #[inline]
-    fn stamp(&self, _request: &mut Req, _inherited: &Inherited, _retry_number: u32, _now: Time) {}
+    fn stamp(
+        &self,
+        _host: &InStack,
+        _request: &mut Req,
+        _inherited: &Inherited,
+        _retry_number: u32,
+        _now: Time,
+    ) {
+    }
 
     #[inline]
     fn judge(
@@ -117,7 +154,7 @@ where
     #[inline(always)]
     fn output(
         &self,
-        _host: &mut InStack,
+        _host: &InStack,
         mut result: Result<Res, E>,
         report: Report,
     ) -> Result<Res, E> {

@@ -1,8 +1,10 @@
 //! The retry loop as one layer of a hand-made stack, whose other layers are its controls.
 
+use std::mem;
+
 use stormbreak_core::internal::{
-    Budget, BudgetLink, Decision, Feedback, Frame, Hedger, Local, NoControl, Observed, Phase,
-    Policy, RetryRules, StackLocal, TimeRules, lend_budget, lent_budget, take_observer,
+    Budget, BudgetLink, Call, Decision, Frame, Hedger, Local, NoControl, Observed, Phase, Policy,
+    RetryRules, StackLocal, TimeRules, lend_budget, lent_budget, take_observer,
 };
 
 use crate::driver::{Host, log_decision};
@@ -22,37 +24,29 @@ pub(crate) struct InStack {
     outer_attempt: u32,
     /// Look for a budget layer below, because there is none above or it belongs to an outer loop.
     wants_budget: bool,
-    pub(crate) has_been_polled: bool,
+    /// The call was made from inside another stack's future.
+    is_nested: bool,
 }
 
 impl InStack {
-    #[inline]
-    pub(crate) fn new(settings: &LoopSettings, above: &StackLocal) -> Self {
-        let is_under_loop = above.phase == Phase::Calling && above.under_loop;
+    #[inline(always)]
+    pub(crate) fn new(
+        settings: LoopSettings,
+        observer: Option<Observed>,
+        outer_attempt: u32,
+        is_nested: bool,
+    ) -> Self {
         Self {
-            settings: settings.clone(),
+            settings,
             budget_below: None,
-            observer: (above.observed && above.phase == Phase::Calling)
-                .then(take_observer)
-                .flatten(),
-            allowed: above.allowed,
+            observer,
+            // The first attempt has been sent whatever the time, so no deadline applies to it.
+            allowed: 0,
             deadline_has_timer: false,
-            outer_attempt: if is_under_loop { above.attempt } else { 0 },
+            outer_attempt,
             wants_budget: false,
-            has_been_polled: false,
+            is_nested,
         }
-    }
-
-    /// Takes in what the layers above say when they poll the call.
-    #[inline]
-    pub(crate) fn polled_under(&mut self, above: &StackLocal, is_nested: bool) {
-        self.allowed = above.allowed;
-        self.deadline_has_timer = above.deadline_has_timer;
-        self.wants_budget = above.budget != BudgetLink::Lent;
-        if above.observed && !is_nested && self.observer.is_none() {
-            self.observer = take_observer();
-        }
-        self.has_been_polled = true;
     }
 }
 
@@ -93,8 +87,7 @@ impl Policy for InStack {
 
     #[inline]
     fn time_rules(&self) -> TimeRules {
-        // The first attempt is sent in `call`, to a service that is ready, whatever the time.
-        let is_enforced = self.allowed != 0 && self.has_been_polled;
+        let is_enforced = self.allowed != 0;
         TimeRules { deadline: u64::MAX, attempt_timeout: u64::MAX, is_enforced }
     }
 
@@ -102,7 +95,7 @@ impl Policy for InStack {
         self.settings.backoff.draw(retry, longest)
     }
 
-    #[inline]
+    #[inline(always)]
     fn observe(&self, decision: Decision) {
         log_decision(|| self.name(), decision);
         if let Some(observer) = &self.observer {
@@ -113,7 +106,23 @@ impl Policy for InStack {
 
 impl Host for InStack {
     const RUNS_TIMEOUTS: bool = false;
+    const SENDS_IN_CALL: bool = true;
 
+    /// Takes in what the layers above say when they poll the call.
+    #[inline(always)]
+    fn before_poll<Saved>(call: &mut Call<Self, Saved>) {
+        let Frame { inherited, stack: above } = Frame::current();
+        call.inherit(inherited);
+        let this = &mut call.policy;
+        this.allowed = above.allowed;
+        this.deadline_has_timer = above.deadline_has_timer;
+        this.wants_budget = above.budget != BudgetLink::Lent;
+        if above.observed && !this.is_nested && this.observer.is_none() {
+            drop(mem::replace(&mut this.observer, take_observer()));
+        }
+    }
+
+    #[inline(always)]
     fn name(&self) -> Option<&str> {
         self.observer.as_ref().map(|observer| observer.name())
     }
@@ -129,8 +138,12 @@ impl Host for InStack {
     }
 
     #[inline(always)]
-    fn listen<R>(&mut self, frame: Frame, heard: &mut Feedback, work: impl FnOnce() -> R) -> R {
-        let _lent = self.wants_budget.then(|| lend_budget(&mut self.budget_below));
-        frame.listen(heard, work)
+    fn around_poll<R>(&mut self, poll: impl FnOnce() -> R) -> R {
+        let mut below = self.budget_below.take();
+        let lent = self.wants_budget.then(|| lend_budget(&mut below));
+        let result = poll();
+        drop(lent);
+        drop(mem::replace(&mut self.budget_below, below));
+        result
     }
 }

@@ -29,7 +29,7 @@ pub struct Circuit {
     // These three are the machine's `Totals`.
     successes: Tally,
     sent: Tally,
-    rejected: AtomicU64,
+    rejected: Tally,
     machine: Mutex<Machine>,
     scope: Option<Arc<str>>,
     pub(crate) listeners: Arc<Listeners>,
@@ -47,7 +47,7 @@ impl Circuit {
             note_successes_from: AtomicU64::new(machine.note_successes_from().0),
             successes: Tally::default(),
             sent: Tally::default(),
-            rejected: AtomicU64::new(0),
+            rejected: Tally::default(),
             machine: Mutex::new(machine),
             scope,
             listeners,
@@ -86,15 +86,21 @@ impl Circuit {
     }
 
     /// Counts and logs a rejection.
+    #[inline(always)]
     pub(crate) fn reject(&self, now: Time) -> Rejection {
-        self.rejected.fetch_add(1, Ordering::Relaxed);
+        circuit_open(self.count_rejection(now))
+    }
+
+    /// Returns the nanoseconds until the next probe, if that is known.
+    fn count_rejection(&self, now: Time) -> Option<u64> {
+        self.rejected.add();
         tracing::debug!(
             dependency = self.listeners.name(),
             scope = self.scope.as_deref(),
             "attempt rejected"
         );
         let until = Time(self.open_until.load(Ordering::Acquire));
-        circuit_open((now < until && until != Time::NEVER).then(|| until.since(now)))
+        (now < until && until != Time::NEVER).then(|| until.since(now))
     }
 
     /// Whether every attempt is admitted, retries included.
@@ -225,7 +231,7 @@ impl Circuit {
         Totals {
             successes: self.successes.sum(),
             sent: self.sent.sum(),
-            rejected: self.rejected.load(Ordering::Relaxed),
+            rejected: self.rejected.sum(),
         }
     }
 

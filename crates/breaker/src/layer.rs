@@ -8,6 +8,7 @@ use stormbreak_core::{Classify, ErrorMode, KeepError, WrapError};
 use tower_layer::Layer;
 use tower_service::Service;
 
+use crate::circuit::Circuit;
 use crate::control::{BreakerControl, ClientWait};
 use crate::{CircuitBreaker, ResponseFuture};
 
@@ -119,7 +120,7 @@ pub struct CircuitBreakerService<S, C, K = Unscoped, M = WrapError> {
 
 impl<S: Clone, C: Clone, K: Clone, M: Clone> Clone for CircuitBreakerService<S, C, K, M> {
     /// A clone has not been polled ready, whatever this service has.
-    fn clone(&self) -> Self {
+    fn clone(&self) -> CircuitBreakerService<S, C, K, M> {
         self.layer.layer(self.inner.clone())
     }
 }
@@ -143,14 +144,13 @@ where
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
         let circuit = self.layer.breaker.circuit();
-        self.inner_skipped =
-            !self.layer.scoped && !circuit.is_closed() && circuit.is_open(Time::now());
+        self.inner_skipped = !self.layer.scoped && !circuit.is_closed() && is_open_now(circuit);
         if self.inner_skipped {
             return Poll::Ready(Ok(()));
         }
         let poll = self.inner.poll_ready(cx);
         if poll.is_pending() && !self.layer.scoped {
-            self.wait.start(circuit, Time::now());
+            start_waiting(&mut self.wait, circuit);
         }
         poll.map_err(M::inner)
     }
@@ -158,8 +158,10 @@ where
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let layer = &self.layer;
-        let scoped = layer.scope.scope(&request).map(|name| layer.breaker.scope(&name));
-        let breaker = BreakerControl(scoped.as_ref().unwrap_or(&layer.breaker).circuit().local());
+        let breaker = BreakerControl(match layer.scope.scope(&request) {
+            Some(name) => layer.breaker.scope(&name).circuit().local(),
+            None => layer.breaker.circuit().local(),
+        });
         let wait = std::mem::replace(&mut self.wait, ClientWait::NONE);
         let attempt = control::ResponseFuture::start(
             breaker,
@@ -173,6 +175,16 @@ where
         );
         ResponseFuture { attempt }
     }
+}
+
+#[cold]
+fn is_open_now(circuit: &Circuit) -> bool {
+    circuit.is_open(Time::now())
+}
+
+#[cold]
+fn start_waiting(wait: &mut ClientWait, circuit: &Circuit) {
+    wait.start(circuit, Time::now());
 }
 
 stormbreak_core::opaque_debug!(CircuitBreakerLayer<C, K, M>);

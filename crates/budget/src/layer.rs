@@ -5,6 +5,7 @@ use pin_project::pin_project;
 use stormbreak_core::internal::{
     Budget, BudgetLink, Frame, Local, Phase, Striped, Time, lend_budget, offer_budget_to_loop,
 };
+use stormbreak_core::set_context;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -18,7 +19,7 @@ pub struct RetryBudgetLayer {
 }
 
 impl Default for RetryBudgetLayer {
-    fn default() -> Self {
+    fn default() -> RetryBudgetLayer {
         Self::new(RetryBudget::default())
     }
 }
@@ -90,7 +91,7 @@ impl<F: Future> Future for ResponseFuture<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let mut frame = Frame::current();
+        let frame = Frame::current();
         let serves_loop_above = frame.stack.budget == BudgetLink::Wanted;
         // The call is counted here and not in `call`, because a `Buffer` runs `call` in another task,
         // where a retry by the loop above looks like a new call.
@@ -106,10 +107,9 @@ impl<F: Future> Future for ResponseFuture<F> {
                 offer_budget_to_loop(budget.clone());
             }
         }
-        frame.stack.budget =
-            if serves_loop_above { BudgetLink::AlreadyUsed } else { BudgetLink::Lent };
+        set_context!(budget: if serves_loop_above { BudgetLink::AlreadyUsed } else { BudgetLink::Lent });
         let _lent = lend_budget(this.budget);
-        frame.enter(|| this.inner.poll(cx))
+        this.inner.poll(cx)
     }
 }
 

@@ -47,7 +47,7 @@ impl<E> CallError<E> {
 
     /// How long the rejection is expected to last, when that is known.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.summary().rejection?.retry_after()
+        self.summary().retry_after()
     }
 
     /// As [`Error::is_unavailable`].

@@ -80,7 +80,7 @@ impl Error {
 
     /// How long the rejection is expected to last, when that is known.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.rejection()?.retry_after()
+        self.summary().retry_after()
     }
 
     /// The name of the control that refused the call, if the kind is [`ErrorKind::Refused`].
@@ -142,6 +142,7 @@ impl Error {
 }
 
 impl From<Rejection> for Error {
+    #[inline]
     fn from(rejection: Rejection) -> Self {
         Self {
             failure: Failure::Rejected(rejection),
@@ -170,6 +171,10 @@ pub(crate) struct Summary<'a> {
 impl Summary<'_> {
     pub(crate) fn kind(&self) -> ErrorKind {
         self.rejection.map_or(ErrorKind::Inner, |rejection| rejection.kind())
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        self.rejection?.retry_after()
     }
 
     pub(crate) fn is_unavailable(&self) -> bool {

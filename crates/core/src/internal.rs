@@ -2,17 +2,18 @@
 //! release, which is why those crates pin each other's exact version.
 
 pub use crate::classify::{LateOutcome, RequestSummary};
-pub use crate::context::current::Frame;
+pub use crate::context::current::{Frame, fields};
 pub use crate::context::feedback::{Feedback, InnerCalls, send_feedback};
 pub use crate::context::handles::{
-    Observed, lend_budget, lend_observer, lent_budget, offer_budget_to_loop, take_observer,
+    Observed, current_hop, lend_budget, lend_observer, lent_budget, offer_budget_to_loop,
+    take_observer,
 };
 pub use crate::context::hop::mark_hop;
 pub use crate::context::inherited::{Adjustment, Inherited};
 pub use crate::context::last_report::{progress_of, report_progress, watch_reports};
 pub use crate::context::stack::{BudgetLink, CallId, Membership, Phase, StackLocal};
 pub use crate::engine::budget::{Allowance, Budget, Grant, Receipt};
-pub use crate::engine::call::{Call, TIMER_TICK};
+pub use crate::engine::call::{Call, Plan, TIMER_TICK};
 pub use crate::engine::{
     Attempt, Decision, Ending, Hedger, Next, NoControl, NotAdmitted, Observer, Policy, RetryRules,
     TimeRules,

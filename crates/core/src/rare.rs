@@ -41,12 +41,10 @@ impl<T> Drop for Rare<T> {
     fn drop(&mut self) {
         #[cold]
         #[inline(never)]
-        fn clear<T>(value: &mut Option<Box<T>>) {
-            *value = None;
-        }
+        fn drop_out_of_line<V>(_value: V) {}
 
-        if self.0.is_some() {
-            clear(&mut self.0);
+        if let Some(value) = self.0.take() {
+            drop_out_of_line(value);
         }
     }
 }

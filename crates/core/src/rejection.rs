@@ -13,7 +13,10 @@ use crate::{BoxError, Error, ErrorKind, Outcome, Report, StopReason};
 ///
 /// A service whose own error is `From<Rejection>` can keep that type; see [`KeepError`](crate::KeepError).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rejection {
+pub struct Rejection(Details);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Details {
     reason: Reason,
     /// In nanoseconds, or 0 if it is not known.
     retry_after: u64,
@@ -48,10 +51,12 @@ pub(crate) struct Rule {
 
 impl ErrorKind {
     /// The report of a call whose only attempt has failed in this way.
+    #[inline]
     pub(crate) fn report(self) -> Report {
         Report { attempts: self.rule().was_sent.into(), stop: self.rule().stop }
     }
 
+    #[inline]
     pub(crate) fn rule(self) -> Rule {
         let (was_sent, stop) = match self {
             Self::Inner => (true, StopReason::Final),
@@ -68,7 +73,7 @@ impl ErrorKind {
 
 impl Rejection {
     const fn new(reason: Reason) -> Self {
-        Self { reason, retry_after: 0 }
+        Self(Details { reason, retry_after: 0 })
     }
 
     /// Makes the refusal of a [control](crate::control) of your own. `name` appears in the error's
@@ -80,12 +85,13 @@ impl Rejection {
     /// Says how long the refusal is expected to last.
     #[must_use]
     pub fn with_retry_after(self, wait: Duration) -> Self {
-        Self { retry_after: nanos(wait), ..self }
+        Self(Details { retry_after: nanos(wait), ..self.0 })
     }
 
     /// Which kind of failure this is. It is never [`ErrorKind::Inner`].
+    #[inline]
     pub fn kind(&self) -> ErrorKind {
-        match self.reason {
+        match self.0.reason {
             Reason::CircuitOpen => ErrorKind::CircuitOpen,
             Reason::Deadline { .. } => ErrorKind::DeadlineExceeded,
             Reason::AttemptTimeout => ErrorKind::AttemptTimedOut,
@@ -97,26 +103,27 @@ impl Rejection {
 
     /// How long the refusal is expected to last, when that is known.
     pub fn retry_after(&self) -> Option<Duration> {
-        (self.retry_after > 0).then(|| Duration::from_nanos(self.retry_after))
+        (self.0.retry_after > 0).then(|| Duration::from_nanos(self.0.retry_after))
     }
 
     /// The name that was given to [`by_control`](Self::by_control).
     pub fn control(&self) -> Option<&'static str> {
-        match self.reason {
+        match self.0.reason {
             Reason::Control(name) => Some(name),
             _ => None,
         }
     }
 
     /// The nanoseconds after which a paused attempt may be sent, or 0 if it may not wait.
+    #[inline]
     pub(crate) fn resume_after(&self) -> u64 {
-        if self.reason == (Reason::Paused { may_wait: true }) { self.retry_after } else { 0 }
+        if self.0.reason == (Reason::Paused { may_wait: true }) { self.0.retry_after } else { 0 }
     }
 }
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.reason {
+        f.write_str(match self.0.reason {
             Reason::CircuitOpen => "circuit open",
             Reason::Deadline { .. } => "deadline exceeded",
             Reason::AttemptTimeout => "attempt timed out",
@@ -130,11 +137,13 @@ impl fmt::Display for Rejection {
 impl StdError for Rejection {}
 
 /// The breaker's refusal, which lasts for `retry_after` nanoseconds if that is known.
+#[inline]
 pub fn circuit_open(retry_after: Option<u64>) -> Rejection {
-    Rejection { reason: Reason::CircuitOpen, retry_after: retry_after.unwrap_or(0) }
+    Rejection(Details { reason: Reason::CircuitOpen, retry_after: retry_after.unwrap_or(0) })
 }
 
 /// The limit's refusal.
+#[inline]
 pub fn over_limit() -> Rejection {
     Rejection::new(Reason::OverLimit)
 }
@@ -142,15 +151,17 @@ pub fn over_limit() -> Rejection {
 /// The shared pause's refusal. If the attempt `may_wait`, the call sends it after `retry_after`
 /// nanoseconds, provided that its deadline allows that.
 pub fn paused(retry_after: u64, may_wait: bool) -> Rejection {
-    Rejection { reason: Reason::Paused { may_wait }, retry_after }
+    Rejection(Details { reason: Reason::Paused { may_wait }, retry_after })
 }
 
 /// The end of a call's time. If it was `cut_short`, the dependency is not to blame.
+#[inline]
 pub fn deadline_exceeded(cut_short: bool) -> Rejection {
     Rejection::new(Reason::Deadline { cut_short })
 }
 
 /// The end of an attempt's own time.
+#[inline]
 pub fn attempt_timed_out() -> Rejection {
     Rejection::new(Reason::AttemptTimeout)
 }
@@ -159,7 +170,7 @@ pub fn attempt_timed_out() -> Rejection {
 pub fn rejection_verdict(rejection: Rejection) -> Verdict {
     let verdict = Verdict { rejected: Some(rejection.kind()), ..Outcome::transient().0 };
     let is_blameless = !rejection.kind().rule().was_sent
-        || rejection.reason == Reason::Deadline { cut_short: true };
+        || rejection.0.reason == Reason::Deadline { cut_short: true };
     if is_blameless { Verdict { health: Health::Neutral, ..verdict } } else { verdict }
 }
 

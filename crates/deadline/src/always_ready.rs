@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 use pin_project::pin_project;
 use stormbreak_core::StopReason;
 use stormbreak_core::internal::{Frame, Phase, Time, report, report_progress};
+use stormbreak_core::set_context;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -62,16 +63,15 @@ where
         let mut this = self.project();
         if this.called.is_none() {
             let is_ready = this.service.poll_ready(cx)?.is_ready();
-            let (mut frame, now) = (Frame::current(), Time::now());
+            let (frame, now) = (Frame::current(), Time::now());
             // The deadline layer above polls this future before its timer. If the time is up, it is
             // about to reject the call, so nothing may be sent.
             if !is_ready || now >= frame.inherited.deadline {
                 report_progress(frame.stack.call, report(0, StopReason::Deadline));
                 return Poll::Pending;
             }
-            (frame.stack.phase, frame.stack.now) = (Phase::Calling, now);
-            let call = |request| frame.enter(|| this.service.call(request));
-            this.called.set(this.request.take().map(call));
+            set_context!(phase: Phase::Calling, now: now);
+            this.called.set(this.request.take().map(|request| this.service.call(request)));
         }
         this.called.as_pin_mut().map_or(Poll::Pending, |called| called.poll(cx))
     }

@@ -4,10 +4,10 @@ use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    BudgetLink, Feedback, Frame, Inherited, Membership, Phase, StackLocal, Time, TimeLimit, Timer,
-    progress_of, report, report_progress,
+    BudgetLink, Feedback, Frame, Membership, Phase, Time, TimeLimit, Timer, progress_of, report,
+    report_progress,
 };
-use stormbreak_core::{ErrorKind, ErrorMode, StopReason};
+use stormbreak_core::{ErrorKind, ErrorMode, StopReason, set_context};
 
 /// The future of [`DeadlineService`](crate::DeadlineService).
 #[pin_project]
@@ -39,25 +39,28 @@ impl Scope {
             && self.limit.ends == outer.inherited.deadline
     }
 
-    /// The context for what is inside the layer, given the context `outer` around it.
-    #[inline]
-    fn frame(&self, outer: Frame, phase: Phase) -> Frame {
-        let mut stack = StackLocal {
+    /// Runs `work` in the context of what is inside the layer.
+    #[inline(always)]
+    fn enter<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {
+        set_context! {
             call: self.membership.call,
+            phase: phase,
             now: self.limit.started,
             allowed: self.limit.allowed,
+            deadline: self.limit.ends,
             deadline_has_timer: true,
-            phase,
-            ..outer.stack
-        };
-        // A whole call that is made inside another call is not an attempt of that call's loop.
-        if self.membership.is_nested && self.attempt_timeout == 0 {
-            (stack.attempt, stack.under_loop, stack.observed) = (0, false, false);
-            if stack.budget == BudgetLink::Wanted {
-                stack.budget = BudgetLink::None;
-            }
         }
-        Frame { inherited: Inherited { deadline: self.limit.ends, ..outer.inherited }, stack }
+        // A whole call that is made inside another call is not an attempt of that call's loop.
+        let in_loop = !self.membership.is_nested || self.attempt_timeout != 0;
+        let outer = Frame::current().stack;
+        let keeps_budget = in_loop || outer.budget != BudgetLink::Wanted;
+        set_context! {
+            attempt: if in_loop { outer.attempt } else { 0 },
+            under_loop: in_loop && outer.under_loop,
+            observed: in_loop && outer.observed,
+            budget: if keeps_budget { outer.budget } else { BudgetLink::None },
+        }
+        work()
     }
 }
 
@@ -79,8 +82,8 @@ impl<F, M> ResponseFuture<F, M> {
         if scope.limit.ends <= now {
             return Self { inner: None, timer: Timer::default(), scope, mode: PhantomData };
         }
-        let _installed = scope.frame(outer, Phase::Calling).install();
-        Self { inner: Some(call()), timer: Timer::default(), scope, mode: PhantomData }
+        let inner = Some(scope.enter(Phase::Calling, call));
+        Self { inner, timer: Timer::default(), scope, mode: PhantomData }
     }
 }
 
@@ -94,42 +97,58 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let (scope, outer) = (this.scope, Frame::current());
+        let (scope, timer, outer) = (this.scope, this.timer, Frame::current());
         // Behind a `Buffer`, this is the first that the layer sees of its caller's context.
         scope.membership.on_poll(&outer.stack);
         scope.limit = scope.limit.within(outer.inherited.deadline);
-        let frame = scope.frame(outer, Phase::Polling);
-        let mut heard = Feedback::about(scope.membership.call);
+        let call = scope.membership.call;
+        let mut heard = Feedback::about(call);
         heard.attempt_timeout = scope.attempt_timeout;
+        let Some(inner) = this.inner.as_mut().as_pin_mut() else {
+            return Poll::Ready(Err(scope.time_out::<M, E>(heard, 0)));
+        };
 
-        let mut attempts = 0;
-        if let Some(inner) = this.inner.as_mut().as_pin_mut() {
-            if let Poll::Ready(result) = frame.listen(&mut heard, || inner.poll(cx)) {
-                this.timer.recycle();
-                heard.pass_up();
-                let annotate = |error| M::reported(M::inner(error), progress_of(heard.call), None);
-                return Poll::Ready(result.map_err(annotate));
-            }
-            if std::mem::take(&mut heard.inner_calls.needs_timeout) {
-                scope.limit = scope.limit.within(Time::now());
-            } else if scope.shares_timer(&outer)
-                || Pin::new(this.timer).poll_until(scope.limit.ends, cx).is_pending()
-            {
-                heard.pass_up();
-                return Poll::Pending;
-            }
-            attempts = progress_of(heard.call).map_or(1, |progress| progress.attempts());
-            frame.listen(&mut heard, || this.inner.set(None));
+        let poll = scope.enter(Phase::Polling, || heard.listen(|| inner.poll(cx)));
+        if let Poll::Ready(result) = poll {
+            timer.recycle();
+            heard.pass_up();
+            let annotate = |error| M::reported(M::inner(error), progress_of(call), None);
+            return Poll::Ready(result.map_err(annotate));
         }
+        if std::mem::take(&mut heard.inner_calls.needs_timeout) {
+            scope.limit = scope.limit.within(Time::now());
+        } else if scope.shares_timer(&outer) || timer.poll_until(scope.limit.ends, cx).is_pending()
+        {
+            heard.pass_up();
+            return Poll::Pending;
+        }
+        Poll::Ready(Err(scope.drop_inner::<F, M, E>(this.inner, heard)))
+    }
+}
 
-        let rejection = scope.limit.rejection();
+impl Scope {
+    /// Ends a call or an attempt whose time is up.
+    #[cold]
+    fn drop_inner<F, M: ErrorMode<E>, E>(
+        &self,
+        mut inner: Pin<&mut Option<F>>,
+        mut heard: Feedback,
+    ) -> M::Error {
+        let attempts = progress_of(heard.call).map_or(1, |progress| progress.attempts());
+        self.enter(Phase::Polling, || heard.listen(|| inner.set(None)));
+        self.time_out::<M, E>(heard, attempts)
+    }
+
+    #[cold]
+    fn time_out<M: ErrorMode<E>, E>(&self, mut heard: Feedback, attempts: u32) -> M::Error {
+        let rejection = self.limit.rejection();
         let is_whole_call = rejection.kind() == ErrorKind::DeadlineExceeded;
         let stop = if is_whole_call { StopReason::Deadline } else { StopReason::Final };
         heard.rejected = Some(rejection.kind());
         let report = report(attempts, stop);
         report_progress(heard.call, report);
         heard.pass_up();
-        Poll::Ready(Err(M::reported(M::rejected(rejection), Some(report), None)))
+        M::reported(M::rejected(rejection), Some(report), None)
     }
 }
 

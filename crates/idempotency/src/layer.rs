@@ -32,7 +32,9 @@ pub trait CarriesKey {
 
 /// Gives each call a key. It goes above the retry loop, never rejects, and keeps the inner error type.
 #[derive(Clone, Debug)]
-pub struct IdempotencyKeyLayer(Arc<Shared>);
+pub struct IdempotencyKeyLayer {
+    shared: Arc<Shared>,
+}
 
 #[derive(Debug)]
 struct Shared {
@@ -52,18 +54,18 @@ impl IdempotencyKeyLayer {
     }
 
     pub(crate) fn with_settings(settings: Settings) -> Self {
-        Self(Arc::new(Shared { settings, has_warned: AtomicBool::new(false) }))
+        Self { shared: Arc::new(Shared { settings, has_warned: AtomicBool::new(false) }) }
     }
 
     #[doc(hidden)]
     pub fn to_builder(&self) -> IdempotencyKeyBuilder {
-        IdempotencyKeyBuilder(self.0.settings.clone())
+        IdempotencyKeyBuilder(self.shared.settings.clone())
     }
 
     /// Gives `request` a key if it needs one, and returns whether it has one.
     #[doc(hidden)]
     pub fn apply(&self, request: &mut impl CarriesKey) -> bool {
-        let settings = &self.0.settings;
+        let settings = &self.shared.settings;
         request.ensure_key(&settings.header, || new_key(settings.quoted))
     }
 
@@ -78,7 +80,7 @@ impl IdempotencyKeyLayer {
 
     #[cold]
     fn warn_once(&self) {
-        if !self.0.has_warned.swap(true, Ordering::Relaxed) {
+        if !self.shared.has_warned.swap(true, Ordering::Relaxed) {
             tracing::warn!(
                 "the idempotency key layer is below the retry loop, so each attempt gets a different \
                  key and a retried write can take effect twice. Put `IdempotencyKeyLayer` above \
@@ -124,7 +126,7 @@ impl<S: Service<Req>, Req: CarriesKey> Service<Req> for IdempotencyKeyService<S>
     }
 
     fn call(&mut self, mut request: Req) -> S::Future {
-        let settings = &self.layer.0.settings;
+        let settings = &self.layer.shared.settings;
         request.ensure_key(&settings.header, || {
             self.layer.warn_if_below_retry_loop();
             new_key(settings.quoted)

@@ -56,8 +56,15 @@ pub struct Permit {
     admitted: Time,
     /// The attempts in flight at that time, this one included. Zero if it is not measured.
     in_flight: u32,
-    /// It holds a place under the fixed limit.
-    has_place: bool,
+    place: Place,
+}
+
+/// Whether an attempt holds a place under the fixed limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u32)] // Leaves no padding in a `Permit`, which is copied for every attempt.
+enum Place {
+    NotNeeded,
+    Taken,
 }
 
 impl Gate {
@@ -161,29 +168,34 @@ impl Gate {
     }
 
     #[cold]
-    fn reject(&self) -> Rejection {
+    fn count_rejection(&self) {
         self.shared.rejections.add();
         let (dependency, scope) = (self.shared.name(), self.scope.as_deref());
         tracing::debug!(dependency, scope, "attempt over the limit");
+    }
+
+    #[inline(always)]
+    fn reject(&self) -> Rejection {
+        self.count_rejection();
         over_limit()
     }
 
     #[cold]
-    fn measure(&self, permit: Permit, end: &AttemptEnd, timed_out: bool) {
-        let (now, time_limit) = (Time::now(), end.limit.ends.since(permit.admitted));
-        let is_quick = !timed_out && now.since(permit.admitted) < time_limit / QUICK;
+    fn measure(&self, admitted: Time, in_flight: u32, ends: Time, allowed: u64, timed_out: bool) {
+        let (now, time_limit) = (Time::now(), ends.since(admitted));
+        let is_quick = !timed_out && now.since(admitted) < time_limit / QUICK;
         if is_quick && self.is_calm.load(Ordering::Relaxed) != 0 {
             return;
         }
         let machine = if timed_out { Some(self.machine.lock()) } else { self.machine.try_lock() };
         // The switch is read under the lock, so that a late sample cannot undo `switch_off`.
         let Some(machine) = machine.filter(|_| self.shared.is_adaptive()) else { return };
-        self.allowed.store(end.limit.allowed, Ordering::Relaxed);
+        self.allowed.store(allowed, Ordering::Relaxed);
         let sample = Sample {
-            sent: self.seconds(permit.admitted),
+            sent: self.seconds(admitted),
             ended: self.seconds(now),
             time_limit: Duration::from_nanos(time_limit).as_secs_f64(),
-            in_flight: permit.in_flight.into(),
+            in_flight: in_flight.into(),
             timed_out,
         };
         self.update(machine, |machine| machine.observe(&sample, self.totals()));
@@ -225,14 +237,14 @@ impl Gate {
         time.0.wrapping_sub(self.origin.0).cast_signed() as f64 / 1e9
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&self, permit: Permit, succeeded: bool) {
         if succeeded {
             self.succeeded.add();
         } else {
             self.ended_otherwise.fetch_add(1, Ordering::Relaxed);
         }
-        if permit.has_place {
+        if permit.place == Place::Taken {
             self.shared.free_place();
         }
     }
@@ -247,26 +259,32 @@ impl Control for Gate {
         let needs_a_look =
             self.is_engaged() || admitted.0 >= self.next_sample.load(Ordering::Relaxed);
         let in_flight = match needs_a_look && self.shared.is_adaptive() {
-            true => self.admit_adaptive(attempt).ok_or_else(|| self.reject())?,
+            true => self.admit_adaptive(&{ *attempt }).ok_or_else(|| self.reject())?,
             false => 0,
         };
         let max = self.shared.max_in_flight();
-        let has_place = max != UNLIMITED;
-        if has_place && !self.shared.take_place(max) {
+        let place = if max == UNLIMITED { Place::NotNeeded } else { Place::Taken };
+        if place == Place::Taken && !self.shared.take_place(max) {
             return Err(self.reject());
         }
         self.started.add();
-        Ok(Permit { admitted, in_flight, has_place })
+        Ok(Permit { admitted, in_flight, place })
     }
 
-    #[inline]
+    #[inline(always)]
     fn record(&self, permit: Permit, end: &AttemptEnd) {
         let health = end.verdict.health;
         let succeeded = end.is_success() || health == Health::Replayed;
         self.end(permit, succeeded);
         // An error says nothing about the queue, however long it took.
         if permit.in_flight != 0 && (succeeded || health == Health::TimedOut) {
-            self.measure(permit, end, !succeeded);
+            self.measure(
+                permit.admitted,
+                permit.in_flight,
+                end.limit.ends,
+                end.limit.allowed,
+                !succeeded,
+            );
         }
     }
 

@@ -63,13 +63,13 @@ impl PauseControl {
 impl Control for PauseControl {
     type Permit = ();
 
-    #[inline]
+    #[inline(always)]
     fn admit(&self, attempt: &AttemptStart) -> Result<(), Rejection> {
         if self.idle_at.load(Ordering::Relaxed) == IDLE {
             return Ok(());
         }
-        let now = attempt.limit.started;
-        self.update(now, |machine| machine.admit(now, attempt.call_ends))
+        let (now, call_ends) = (attempt.limit.started, attempt.call_ends);
+        self.update(now, move |machine| machine.admit(now, call_ends))
     }
 
     #[inline]

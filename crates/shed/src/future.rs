@@ -27,7 +27,6 @@ enum State<S, B, F> {
         /// `None` if the request was shed on arrival.
         call: Option<Box<(S, Request<B>)>>,
         grpc: Option<&'static str>,
-        #[pin]
         timer: Timer,
     },
     Running {

@@ -35,14 +35,14 @@
 //! ```
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use stormbreak_backoff::internal::CallSpans;
+use stormbreak_backoff::internal::{CallSpans, Host};
 use stormbreak_core::internal::{
     self as engine, CallId, Ending, Feedback, Frame, Inherited, Next, NotAdmitted, Time, Timer,
-    report_progress,
+    current_hop, report_progress,
 };
 use tracing::Span;
 
@@ -61,15 +61,24 @@ impl Dependency {
     /// The call takes its deadline and its [context](crate::context) now. It is retried only after
     /// [`Outcome::never_sent`], unless `overrides` say that it is safe to repeat.
     pub fn start_call(&self, overrides: Overrides) -> Call {
-        let (mut state, now) =
-            (engine::Call::new(DependencyPolicy::new(self.for_call()), |_, _| false), Time::now());
-        state.policy.call_started(None, now);
-        state.start(&NO_REQUEST, &mut (), &overrides.into(), Inherited::current(), now);
-        let spans = CallSpans::open(|| (Some(self.name()), None)).take();
+        let (shared, options, now) = (self.for_call(), overrides.into(), Time::now());
+        let plan = shared.plan(&NO_REQUEST, &mut (), &options);
+        let (policy, inherited) =
+            (DependencyPolicy::start(shared, None, now), Inherited::current());
+        let state = engine::Call::start(
+            policy,
+            plan,
+            |_, _| false,
+            &options,
+            inherited,
+            current_hop(),
+            now,
+        );
+        let spans = CallSpans::are_wanted().then(|| CallSpans::open(Some(self.name()), None));
         Call {
             state,
             spans,
-            attempt: engine::Attempt::NEW,
+            attempt: engine::Attempt::new(),
             heard: Feedback::about(CallId::NONE),
             wait_until: now,
             ended: None,
@@ -104,7 +113,7 @@ impl Call {
                 break Error::new("the call has already ended");
             }
             if Time::now() < self.wait_until {
-                poll_fn(|cx| Pin::new(&mut timer).poll_until(self.wait_until, cx)).await;
+                poll_fn(|cx| timer.poll_until(self.wait_until, cx)).await;
             }
             match self.state.start_attempt(&mut self.attempt, Time::now()) {
                 Ok(()) => {
@@ -194,7 +203,7 @@ impl Attempt<'_> {
                 timer.recycle();
                 return Poll::Ready(Ok(output));
             }
-            ready!(Pin::new(&mut timer).poll_until(self.limit.ends, cx));
+            ready!(timer.poll_until(self.limit.ends, cx));
             Poll::Ready(Err(self.limit.rejection()))
         })
         .await

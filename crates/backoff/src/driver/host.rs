@@ -1,14 +1,25 @@
 //! What the driver needs from the layer or the preset that uses it.
 
 use stormbreak_core::internal::{
-    Feedback, Frame, Inherited, LateOutcome, Policy, StackLocal, Time, TimeLimit, Verdict,
+    Call, Inherited, LateOutcome, Policy, StackLocal, Time, TimeLimit, Verdict,
 };
 use stormbreak_core::{Cause, Rejection, Replay, Report};
 
 /// The place where a call runs: a `JitterBackoffLayer` or a `Dependency`.
-pub trait Host: Policy {
+pub trait Host: Policy + Sized {
     /// The driver ends attempts whose time is up. Otherwise deadline layers do that.
     const RUNS_TIMEOUTS: bool;
+
+    /// The first attempt has been sent in `Service::call`, before the call starts.
+    const SENDS_IN_CALL: bool;
+
+    /// Runs at the start of every poll of a call that has started.
+    #[inline(always)]
+    fn before_poll<Saved>(_call: &mut Call<Self, Saved>) {}
+
+    /// Runs when a call has ended or been dropped.
+    #[inline(always)]
+    fn call_ended(&mut self) {}
 
     /// The dependency's name, if it has one.
     fn name(&self) -> Option<&str>;
@@ -16,10 +27,10 @@ pub trait Host: Policy {
     /// Adjusts what the layers below are told about an attempt.
     fn adjust(&self, stack: &mut StackLocal);
 
-    /// Runs `work`, which polls or drops an attempt, in the context `frame`. Adds its feedback to `heard`.
+    /// Runs `poll`, which polls an attempt.
     #[inline(always)]
-    fn listen<R>(&mut self, frame: Frame, heard: &mut Feedback, work: impl FnOnce() -> R) -> R {
-        frame.listen(heard, work)
+    fn around_poll<R>(&mut self, poll: impl FnOnce() -> R) -> R {
+        poll()
     }
 }
 
@@ -41,7 +52,14 @@ pub trait Messages<Req, Res, E> {
     fn replay(&self) -> &Self::Replay;
 
     /// Writes what the server should know into the request of an attempt that is sent at `now`.
-    fn stamp(&self, request: &mut Req, inherited: &Inherited, retry_number: u32, now: Time);
+    fn stamp(
+        &self,
+        host: &Self::Host,
+        request: &mut Req,
+        inherited: &Inherited,
+        retry_number: u32,
+        now: Time,
+    );
 
     /// Classifies the result of an attempt that had `limit`, and puts `body_deadline` on its response.
     fn judge(
@@ -61,7 +79,7 @@ pub trait Messages<Req, Res, E> {
     /// Makes the output of a call that has ended.
     fn output(
         &self,
-        host: &mut Self::Host,
+        host: &Self::Host,
         result: Result<Self::Response, Self::Failure>,
         report: Report,
     ) -> Self::Output;

@@ -5,96 +5,137 @@ use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    Attempt, Call, CallId, Feedback, Frame, Inherited, InnerCalls, Phase, Rare, StackLocal,
+    Attempt, Call, CallId, Feedback, Frame, InnerCalls, Phase, Rare, StackLocal,
 };
+use tower_service::Service;
 use tracing::Span;
 
 use super::Host;
+use super::spans::enter_owned;
 
-/// With a `request`, the attempt waits to be admitted or for the client to be ready. With a `future`,
-/// it has been sent.
+/// The part of a lane that exists before its call starts. With a `request`, the attempt waits to be
+/// admitted or for the client to be ready. With a `future`, it has been sent.
 #[pin_project]
-pub(super) struct Lane<H: Host, Req, F> {
+pub(super) struct Exchange<Req, F> {
     pub(super) request: Option<Req>,
-    pub(super) attempt: Attempt<H>,
     #[pin]
-    future: Option<F>,
-    /// What the layers below have said about the attempt.
-    pub(super) heard: Feedback,
+    pub(super) future: Option<F>,
     /// The attempt's span, if a subscriber wants it.
     pub(super) span: Rare<Span>,
 }
 
-impl<H: Host, Req, F> Lane<H, Req, F> {
+impl<Req, F> Exchange<Req, F> {
     #[inline(always)]
-    pub(super) fn new(request: Req) -> Self {
-        let heard = Feedback::about(CallId::NONE);
-        Self {
-            request: Some(request),
-            attempt: Attempt::NEW,
-            future: None,
-            heard,
-            span: Rare::NONE,
-        }
+    pub(super) fn unsent(request: Req) -> Self {
+        Self { request: Some(request), future: None, span: Rare::NONE }
     }
 
-    /// Makes a lane whose admitted `attempt` is handed to the client now, by `send`.
     #[inline(always)]
-    pub(super) fn sent<Saved>(
-        call: &mut Call<H, Saved>,
-        id: CallId,
-        mut attempt: Attempt<H>,
-        span: Rare<Span>,
-        send: impl FnOnce() -> F,
+    pub(super) fn request(self: Pin<&mut Self>) -> &mut Option<Req> {
+        self.project().request
+    }
+}
+
+/// The part of a lane that the engine reads and writes.
+pub(super) struct LaneState<H: Host> {
+    pub(super) attempt: Attempt<H>,
+    /// What the layers below have said about the attempt.
+    pub(super) heard: Feedback,
+}
+
+impl<H: Host> LaneState<H> {
+    #[inline(always)]
+    pub(super) fn new(id: CallId) -> Self {
+        Self { attempt: Attempt::new(), heard: Feedback::about(id) }
+    }
+}
+
+/// Both parts of a hedge's lane.
+pub(super) struct HedgeLane<H: Host, Req, F> {
+    exchange: Pin<Box<Exchange<Req, F>>>,
+    state: LaneState<H>,
+}
+
+impl<H: Host, Req, F> HedgeLane<H, Req, F> {
+    pub(super) fn new(id: CallId, request: Req) -> Box<Self> {
+        Box::new(Self { exchange: Box::pin(Exchange::unsent(request)), state: LaneState::new(id) })
+    }
+
+    #[inline(always)]
+    pub(super) fn lane(&mut self) -> Lane<'_, H, Req, F> {
+        Lane::new(self.exchange.as_mut(), &mut self.state)
+    }
+}
+
+/// Both parts of a lane, borrowed.
+pub(super) struct Lane<'a, H: Host, Req, F> {
+    pub(super) request: &'a mut Option<Req>,
+    future: Pin<&'a mut Option<F>>,
+    pub(super) span: &'a mut Rare<Span>,
+    pub(super) attempt: &'a mut Attempt<H>,
+    pub(super) heard: &'a mut Feedback,
+}
+
+impl<'a, H: Host, Req, F> Lane<'a, H, Req, F> {
+    #[inline(always)]
+    pub(super) fn new(
+        exchange: Pin<&'a mut Exchange<Req, F>>,
+        state: &'a mut LaneState<H>,
     ) -> Self {
-        call.send(&mut attempt);
-        let _entered = Rare::from(span.as_deref().map(enter_owned));
-        let _installed = frame(call, id, &attempt, Phase::Calling).install();
-        Self { future: Some(send()), request: None, attempt, heard: Feedback::about(id), span }
+        let (exchange, LaneState { attempt, heard }) = (exchange.project(), state);
+        let (request, future, span) = (exchange.request, exchange.future, exchange.span);
+        Self { request, future, span, attempt, heard }
     }
 
-    /// Hands the request of the lane's admitted attempt to the client, through `send`.
+    /// Calls `service` in the attempt's context.
     #[inline(always)]
     pub(super) fn send<Saved>(
-        self: Pin<&mut Self>,
-        call: &mut Call<H, Saved>,
-        id: CallId,
-        send: impl FnOnce(Req, u32, Inherited) -> F,
+        &mut self,
+        call: &Call<H, Saved>,
+        service: &mut impl Service<Req, Future = F>,
+        request: Req,
     ) {
-        let mut this = self.project();
-        let Some(request) = this.request.take() else { return };
-        call.send(this.attempt);
-        *this.heard = Feedback::about(id);
-        let frame = frame(call, id, this.attempt, Phase::Calling);
-        let _entered = Rare::from(this.span.as_deref().map(enter_owned));
-        let _installed = frame.install();
-        this.future.set(Some(send(request, this.attempt.retry_number, frame.inherited)));
+        *self.heard = Feedback::about(self.heard.call);
+        let _entered = Rare::from(self.span.as_deref().map(enter_owned));
+        let future = self.frame(call, Phase::Calling).enter(|| service.call(request));
+        self.future.set(Some(future));
     }
 
     /// Polls the attempt that has been sent.
     #[inline(always)]
     pub(super) fn poll<Saved>(
-        self: Pin<&mut Self>,
+        &mut self,
         call: &mut Call<H, Saved>,
-        id: CallId,
         cx: &mut Context<'_>,
     ) -> Poll<F::Output>
     where
         F: Future,
     {
-        let mut this = self.project();
-        let frame = frame(call, id, this.attempt, Phase::Polling);
+        let frame = self.frame(call, Phase::Polling);
         // A rejection that did not end the attempt at once was ignored by something below.
-        (this.heard.call, this.heard.blocks_hedges, this.heard.rejected) = (id, false, None);
-        let _entered = Rare::from(this.span.as_deref().map(enter_owned));
-        let poll = call.policy.listen(frame, this.heard, || {
-            let poll = this.future.as_mut().as_pin_mut().map_or(Poll::Pending, |it| it.poll(cx));
-            if poll.is_ready() {
-                this.future.set(None);
-            }
-            poll
-        });
-        if poll.is_pending() && std::mem::take(&mut this.heard.inner_calls.needs_timeout) {
+        (self.heard.blocks_hedges, self.heard.rejected) = (false, None);
+        let _entered = Rare::from(self.span.as_deref().map(enter_owned));
+        let poll = call.policy.around_poll(
+            #[inline(always)]
+            || {
+                frame.listen(
+                    self.heard,
+                    #[inline(always)]
+                    || {
+                        let poll = self
+                            .future
+                            .as_mut()
+                            .as_pin_mut()
+                            .map_or(Poll::Pending, |it| it.poll(cx));
+                        if poll.is_ready() {
+                            self.future.set(None);
+                        }
+                        poll
+                    },
+                )
+            },
+        );
+        if poll.is_pending() && std::mem::take(&mut self.heard.inner_calls.needs_timeout) {
             InnerCalls::report(|known| known.needs_timeout = true);
         }
         poll
@@ -103,55 +144,36 @@ impl<H: Host, Req, F> Lane<H, Req, F> {
     /// Drops the attempt's future in the attempt's context, so that the layers below can say how it
     /// ended.
     #[cold]
-    pub(super) fn drop_future<Saved>(
-        self: Pin<&mut Self>,
-        call: &mut Call<H, Saved>,
-        id: CallId,
-        phase: Phase,
-    ) {
-        let mut this = self.project();
-        if this.future.is_some() {
-            let frame = frame(call, id, this.attempt, phase);
-            call.policy.listen(frame, this.heard, || this.future.set(None));
+    pub(super) fn drop_future<Saved>(&mut self, call: &Call<H, Saved>, phase: Phase) {
+        if self.future.is_some() {
+            self.frame(call, phase).listen(self.heard, || self.future.set(None));
         }
     }
 
     /// Ends the attempt in a way that is neutral for every control.
     #[cold]
-    pub(super) fn cancel<Saved>(mut self: Pin<&mut Self>, call: &mut Call<H, Saved>, id: CallId) {
-        self.as_mut().drop_future(call, id, Phase::Cancelling);
-        let this = self.project();
-        *this.span = Rare::NONE;
-        if this.attempt.is_open() {
-            call.release(this.attempt);
+    pub(super) fn cancel<Saved>(&mut self, call: &mut Call<H, Saved>) {
+        self.drop_future(call, Phase::Cancelling);
+        *self.span = Rare::NONE;
+        if self.attempt.is_open() {
+            call.release(self.attempt);
         }
     }
-}
 
-/// Enters `span` without borrowing it.
-#[cold]
-pub(super) fn enter_owned(span: &Span) -> Box<tracing::span::EnteredSpan> {
-    Box::new(span.clone().entered())
-}
-
-/// The context in which `attempt` runs.
-#[inline(always)]
-fn frame<H: Host, Saved>(
-    call: &Call<H, Saved>,
-    id: CallId,
-    attempt: &Attempt<H>,
-    phase: Phase,
-) -> Frame {
-    let mut stack = StackLocal {
-        call: id,
-        now: attempt.limit.started,
-        allowed: attempt.limit.allowed,
-        attempt: attempt.retry_number,
-        call_ends: call.limit().ends,
-        under_loop: true,
-        phase,
-        ..StackLocal::NONE
-    };
-    call.policy.adjust(&mut stack);
-    Frame { inherited: call.inherited_inside(attempt), stack }
+    /// The context in which the attempt runs.
+    #[inline(always)]
+    fn frame<Saved>(&self, call: &Call<H, Saved>, phase: Phase) -> Frame {
+        let mut stack = StackLocal {
+            allowed: self.attempt.limit.allowed,
+            attempt: self.attempt.retry_number,
+            ..StackLocal::in_loop(
+                self.heard.call,
+                phase,
+                self.attempt.limit.started,
+                call.limit().ends,
+            )
+        };
+        call.policy.adjust(&mut stack);
+        Frame { inherited: call.inherited_inside(self.attempt), stack }
+    }
 }

@@ -5,6 +5,7 @@
 use stormbreak_core::internal::{Feedback, Rare, RequestSummary, Verdict};
 use stormbreak_core::{Cause, Report};
 use tracing::field::{Empty, display};
+use tracing::span::EnteredSpan;
 use tracing::{Level, Span};
 
 const TARGET: &str = "stormbreak";
@@ -20,25 +21,20 @@ pub struct CallSpans {
 }
 
 impl CallSpans {
-    /// Opens the call's span. `describe` gives the dependency's name and what may be said of the request.
+    /// Whether a subscriber wants the spans.
     #[inline]
-    pub fn open<'a>(
-        describe: impl FnOnce() -> (Option<&'a str>, Option<RequestSummary>),
-    ) -> Rare<Self> {
-        if !tracing::level_enabled!(Level::DEBUG) {
-            return Rare::NONE;
+    pub fn are_wanted() -> bool {
+        #[cold]
+        fn ask_subscriber() -> bool {
+            tracing::span_enabled!(target: TARGET, Level::DEBUG)
         }
-        Self::open_if_wanted(describe).into()
+
+        tracing::level_enabled!(Level::DEBUG) && ask_subscriber()
     }
 
+    /// Opens the span of a call to `dependency`.
     #[cold]
-    fn open_if_wanted<'a>(
-        describe: impl FnOnce() -> (Option<&'a str>, Option<RequestSummary>),
-    ) -> Option<Box<Self>> {
-        if !tracing::span_enabled!(target: TARGET, Level::DEBUG) {
-            return None;
-        }
-        let (dependency, request) = describe();
+    pub fn open(dependency: Option<&str>, request: Option<RequestSummary>) -> Box<Self> {
         let call = tracing::debug_span!(
             target: TARGET,
             "call",
@@ -49,7 +45,7 @@ impl CallSpans {
             stormbreak.stop_reason = Empty,
             "error.type" = Empty,
         );
-        Some(Box::new(Self { call, request, attempts_sent: 0, last_error: None }))
+        Box::new(Self { call, request, attempts_sent: 0, last_error: None })
     }
 
     /// The call's span.
@@ -127,6 +123,39 @@ impl CallSpans {
         self.call.record("stormbreak.stop_reason", report.stop().as_str());
         record_error(&self.call, self.last_error);
     }
+}
+
+/// The spans of a call whose first attempt is sent before the call starts.
+pub(crate) struct FirstSpans {
+    pub(super) call: Rare<CallSpans>,
+    pub(super) attempt: Rare<Span>,
+}
+
+impl FirstSpans {
+    /// Opens the spans if they are wanted. `describe` gives the arguments of [`CallSpans::open`].
+    #[inline(always)]
+    pub(crate) fn open<'a>(
+        describe: impl FnOnce() -> (Option<&'a str>, Option<RequestSummary>),
+    ) -> Self {
+        if !CallSpans::are_wanted() {
+            return Self { call: Rare::NONE, attempt: Rare::NONE };
+        }
+        let (dependency, request) = describe();
+        let mut call = CallSpans::open(dependency, request);
+        Self { attempt: Some(call.open_attempt()).into(), call: Some(call).into() }
+    }
+
+    /// Enters the attempt's span until the guard is dropped.
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Rare<EnteredSpan> {
+        self.attempt.as_deref().map(enter_owned).into()
+    }
+}
+
+/// Enters `span` without borrowing it.
+#[cold]
+pub(super) fn enter_owned(span: &Span) -> Box<EnteredSpan> {
+    Box::new(span.clone().entered())
 }
 
 fn record_error(span: &Span, error: Option<Cause>) {

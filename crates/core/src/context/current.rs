@@ -1,15 +1,12 @@
-//! Where the context is stored.
+//! The current context.
 //!
-//! A future that has a context installs it in thread-local storage for the length of each poll, as a
-//! task-local does.
+//! A future that has a context keeps it in thread-local storage for the length of each poll, as a
+//! task-local does. It changes only the fields that concern it, and puts their old values back
+//! afterwards.
 
-use std::cell::{Cell, RefCell};
-
-use super::feedback::{Feedback, Listening};
+use super::feedback::Feedback;
 use super::inherited::Inherited;
-use super::stack::{BudgetLink, CallId, Phase, StackLocal};
-use crate::Priority;
-use crate::time::Time;
+use super::stack::StackLocal;
 
 /// The context in which a piece of work runs.
 #[derive(Clone, Copy, Debug)]
@@ -20,104 +17,70 @@ pub struct Frame {
     pub stack: StackLocal,
 }
 
-/// Defines `Stored`, which holds a [`Frame`] with a `Cell` for each field.
-///
-/// A `Cell<Frame>` would be copied in blocks of 16 bytes. A processor stalls when it reads a block that
-/// has just been written in smaller pieces, and those stalls cost more than all the rest of a call. For
-/// the same reason the fields alternate between wide and narrow, which keeps the compiler from
-/// copying two at once.
-macro_rules! stored_frame {
-    ($($part:ident . $field:ident : $type:ty),+ $(,)?) => {
-        #[repr(C)]
-        struct Stored {
-            $($field: Cell<$type>),+
+/// Changes the named fields of the current [`Frame`] until the enclosing block ends, also if it ends
+/// in a panic. The block must not contain an `.await`.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! set_context {
+    ($($field:ident: $value:expr),+ $(,)?) => {
+        $(let _restore = $crate::internal::fields::$field::set($value);)+
+    };
+}
+
+/// Defines [`fields`], and the methods of [`Frame`] that read and replace all of them.
+macro_rules! frame_fields {
+    ($($part:ident . $field:ident : $type:ty => word $word:literal, bits $start:literal .. $end:literal;)+) => {
+        /// Where each field of the current [`Frame`] is stored.
+        #[allow(missing_docs, non_camel_case_types)]
+        pub mod fields {
+            use crate::Priority;
+            use crate::context::stack::{BudgetLink, CallId, Phase};
+            use crate::context::storage::Field;
+            use crate::time::Time;
+
+            $(pub type $field = Field<$type, $word, $start, { $end - $start }>;)+
         }
 
-        impl Stored {
-            const fn new(frame: Frame) -> Self {
-                Self { $($field: Cell::new(frame.$part.$field)),+ }
-            }
-
+        impl Frame {
+            /// The current context.
             #[inline(always)]
-            fn get(&self) -> Frame {
-                let mut frame = Frame::EMPTY;
-                $(frame.$part.$field = self.$field.get();)+
+            pub fn current() -> Self {
+                let mut frame = Self::EMPTY;
+                $(frame.$part.$field = fields::$field::get();)+
                 frame
             }
 
+            /// Runs `work` in this context. Its feedback goes to the closest enclosing listener.
             #[inline(always)]
-            fn set(&self, frame: Frame) {
-                $(self.$field.set(frame.$part.$field);)+
+            pub fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+                set_context!($($field: self.$part.$field),+);
+                work()
             }
         }
     };
 }
 
-stored_frame! {
-    inherited.deadline: Time,
-    inherited.caller_attempt: u32,
-    inherited.loop_above_retries: bool,
-    inherited.priority: Priority,
-    stack.call: CallId,
-    stack.attempt: u32,
-    stack.under_loop: bool,
-    stack.phase: Phase,
-    stack.now: Time,
-    inherited.cohort: Option<u8>,
-    stack.budget: BudgetLink,
-    stack.allowed: u64,
-    stack.deadline_has_timer: bool,
-    stack.observed: bool,
-    stack.call_ends: Time,
-}
-
-/// How many nested scopes fit in [`Scopes::slots`]. Deeper ones work too, but cost a little more.
-const SLOTS: usize = 16;
-
-/// The frames of the scopes that this thread is inside. Leaving a scope only lowers the depth.
-struct Scopes {
-    depth: Cell<usize>,
-    /// The frame at each depth, wrapping around.
-    slots: [Stored; SLOTS],
-}
-
-thread_local! {
-    static SCOPES: Scopes = const {
-        Scopes { depth: Cell::new(0), slots: [const { Stored::new(Frame::EMPTY) }; SLOTS] }
-    };
-    /// The outer frames whose slots deeper scopes have taken over.
-    static DISPLACED: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
-}
-
-impl Scopes {
-    #[inline(always)]
-    fn slot(&self) -> &Stored {
-        &self.slots[self.depth.get() % SLOTS]
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn displace(&self) {
-        let _ = DISPLACED.try_with(|frames| frames.borrow_mut().push(self.slot().get()));
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn restore(&self) {
-        let frame = DISPLACED.try_with(|frames| frames.borrow_mut().pop());
-        self.slot().set(frame.ok().flatten().unwrap_or(Frame::EMPTY));
-    }
+frame_fields! {
+    inherited.deadline: Time => word 0, bits 0..64;
+    inherited.caller_attempt: u32 => word 1, bits 0..32;
+    inherited.loop_above_retries: bool => word 1, bits 32..40;
+    inherited.priority: Priority => word 1, bits 40..48;
+    inherited.cohort: Option<u8> => word 1, bits 48..64;
+    stack.call: CallId => word 2, bits 0..64;
+    stack.now: Time => word 3, bits 0..64;
+    stack.allowed: u64 => word 4, bits 0..64;
+    stack.call_ends: Time => word 5, bits 0..64;
+    stack.attempt: u32 => word 6, bits 0..32;
+    stack.phase: Phase => word 6, bits 32..40;
+    stack.budget: BudgetLink => word 6, bits 40..48;
+    stack.under_loop: bool => word 6, bits 48..52;
+    stack.deadline_has_timer: bool => word 6, bits 52..56;
+    stack.observed: bool => word 6, bits 56..64;
 }
 
 impl Frame {
     /// The context outside any call.
     pub const EMPTY: Self = Self { inherited: Inherited::NOTHING, stack: StackLocal::NONE };
-
-    /// The current context.
-    #[inline(always)]
-    pub fn current() -> Self {
-        SCOPES.with(|scopes| scopes.slot().get())
-    }
 
     /// A context with `inherited` that is outside any stack.
     #[inline]
@@ -131,47 +94,12 @@ impl Frame {
         self.stack.attempt.max(self.inherited.caller_attempt)
     }
 
-    /// Makes this the current context until the guard is dropped.
-    #[inline(always)]
-    pub fn install(self) -> Installed {
-        SCOPES.with(|scopes| {
-            scopes.depth.set(scopes.depth.get() + 1);
-            if scopes.depth.get() >= SLOTS {
-                scopes.displace();
-            }
-            scopes.slot().set(self);
-        });
-        Installed(())
-    }
-
-    /// Runs `work` in this context. Its feedback goes to the closest enclosing listener.
-    #[inline(always)]
-    pub fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-        let _installed = self.install();
-        work()
-    }
-
     /// Runs `work` in this context, and adds its feedback to `heard`.
     #[inline(always)]
     pub fn listen<R>(self, heard: &mut Feedback, work: impl FnOnce() -> R) -> R {
-        let _listening = Listening::start(heard);
-        self.enter(work)
-    }
-}
-
-/// Puts the outer context back when a scope ends, also if it ends in a panic.
-#[derive(Debug)]
-#[must_use]
-pub struct Installed(());
-
-impl Drop for Installed {
-    #[inline(always)]
-    fn drop(&mut self) {
-        SCOPES.with(|scopes| {
-            if scopes.depth.get() >= SLOTS {
-                scopes.restore();
-            }
-            scopes.depth.set(scopes.depth.get() - 1);
-        });
+        heard.listen(
+            #[inline(always)]
+            || self.enter(work),
+        )
     }
 }

@@ -1,7 +1,9 @@
 //! What travels upward, from a layer to the layers above it. A call that succeeds sends none.
 
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 
+use super::local;
 use super::stack::CallId;
 use crate::{ErrorKind, StopReason};
 
@@ -69,6 +71,7 @@ impl InnerCalls {
     };
 
     /// Adds `later` to what is known.
+    #[inline(always)]
     pub fn merge(&mut self, later: Self) {
         self.already_retried |= later.already_retried;
         self.met_open_circuit |= later.met_open_circuit;
@@ -77,6 +80,7 @@ impl InnerCalls {
     }
 
     /// Adds to what the closest enclosing listener knows of the calls made inside it.
+    #[inline]
     pub fn report(change: impl FnOnce(&mut Self)) {
         send_feedback(CallId::NONE, |feedback| change(&mut feedback.inner_calls));
     }
@@ -97,6 +101,41 @@ impl Feedback {
         }
     }
 
+    /// Runs `work`, and adds the feedback that it sends to this.
+    #[inline(always)]
+    pub fn listen<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        let listening = Listening::start(self.call);
+        let result = work();
+        if ManuallyDrop::new(listening).stop()
+            && let Some(unread) = take_unread()
+        {
+            self.merge(&unread);
+        }
+        result
+    }
+
+    /// Runs `work`, and passes its result and its feedback about `call` to `then`. There is a copy of
+    /// `then` for empty feedback, which the compiler can make much shorter.
+    #[inline(always)]
+    pub fn listen_then<R, T>(
+        call: CallId,
+        work: impl FnOnce() -> R,
+        then: impl FnOnce(R, Self) -> T,
+    ) -> T {
+        #[cold]
+        #[inline(never)]
+        fn with_unread<R, T>(call: CallId, result: R, then: impl FnOnce(R, Feedback) -> T) -> T {
+            then(result, take_unread().unwrap_or(Feedback::about(call)))
+        }
+
+        let listening = Listening::start(call);
+        let result = work();
+        match ManuallyDrop::new(listening).stop() {
+            true => with_unread(call, result, then),
+            false => then(result, Self::about(call)),
+        }
+    }
+
     /// Whether a control below refused the attempt, so that it was never sent.
     #[inline]
     pub fn was_refused(&self) -> bool {
@@ -112,37 +151,27 @@ impl Feedback {
             || self.circuit_open
             || self.blocks_hedges
             || self.inner_calls != InnerCalls::NOTHING;
-        if says_something && LISTENERS.with(|listeners| listeners.count.get()) > 0 {
+        if says_something && local(&LISTENERS, |listeners| listeners.count.get()) > 0 {
             self.deliver();
         }
     }
 
-    fn deliver(&self) {
+    fn deliver(self) {
         let (number, call) =
-            LISTENERS.with(|listeners| (listeners.count.get(), listeners.call.get()));
+            local(&LISTENERS, |listeners| (listeners.count.get(), listeners.call.get()));
         // This fails only while the thread is exiting.
         let _ = UNREAD.try_with(|unread| {
             let mut unread = unread.borrow_mut();
-            if LISTENERS.with(|listeners| listeners.last_unread.replace(number)) != number {
+            if local(&LISTENERS, |listeners| listeners.last_unread.replace(number)) != number {
                 unread.push((number, Self::about(call)));
             }
             if let Some((_, feedback)) = unread.last_mut() {
-                feedback.merge(self);
+                feedback.merge(&self);
             }
         });
     }
 
-    #[cold]
-    #[inline(never)]
-    fn read_unread(&mut self) {
-        let next = UNREAD.try_with(|unread| {
-            let mut unread = unread.borrow_mut();
-            self.merge(&unread.pop()?.1);
-            Some(unread.last()?.0)
-        });
-        LISTENERS.with(|listeners| listeners.last_unread.set(next.ok().flatten().unwrap_or(0)));
-    }
-
+    #[inline(always)]
     fn merge(&mut self, later: &Self) {
         self.inner_calls.merge(later.inner_calls);
         if self.call == later.call {
@@ -166,33 +195,51 @@ pub fn send_feedback(call: CallId, fill: impl FnOnce(&mut Feedback)) {
     feedback.pass_up();
 }
 
-/// While this exists, feedback goes to `heard` and not to the listener outside.
-pub(super) struct Listening<'a> {
-    heard: &'a mut Feedback,
+/// While this exists, feedback waits for this listener and does not reach the one outside.
+struct Listening {
     outer_call: CallId,
 }
 
-impl<'a> Listening<'a> {
+impl Listening {
     #[inline(always)]
-    pub(super) fn start(heard: &'a mut Feedback) -> Self {
+    fn start(call: CallId) -> Self {
         super::last_report::forget_call();
-        let outer_call = LISTENERS.with(|listeners| {
+        let outer_call = local(&LISTENERS, |listeners| {
             listeners.count.set(listeners.count.get() + 1);
-            listeners.call.replace(heard.call)
+            listeners.call.replace(call)
         });
-        Self { heard, outer_call }
+        Self { outer_call }
+    }
+
+    /// Stops listening, and says whether there is feedback to [take](take_unread).
+    #[inline(always)]
+    fn stop(&self) -> bool {
+        local(&LISTENERS, |listeners| {
+            listeners.call.set(self.outer_call);
+            listeners.count.replace(listeners.count.get() - 1) == listeners.last_unread.get()
+        })
     }
 }
 
-impl Drop for Listening<'_> {
+impl Drop for Listening {
+    /// This runs only in a panic, when nobody is left to read the feedback.
     #[inline(always)]
     fn drop(&mut self) {
-        let has_unread = LISTENERS.with(|listeners| {
-            listeners.call.set(self.outer_call);
-            listeners.count.replace(listeners.count.get() - 1) == listeners.last_unread.get()
-        });
-        if has_unread {
-            self.heard.read_unread();
+        if self.stop() {
+            take_unread();
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn take_unread() -> Option<Feedback> {
+    let take = |unread: &RefCell<Vec<(u32, Feedback)>>| {
+        let mut unread = unread.borrow_mut();
+        let taken = unread.pop()?.1;
+        Some((taken, unread.last().map_or(0, |(listener, _)| *listener)))
+    };
+    let (taken, next) = UNREAD.try_with(take).ok().flatten().unzip();
+    local(&LISTENERS, |listeners| listeners.last_unread.set(next.unwrap_or(0)));
+    taken
 }

@@ -77,8 +77,9 @@ fn cloned<T: Clone>(slot: impl Slot<T>) -> Option<T> {
     HANDLES.try_with(clone).ok().flatten()
 }
 
+/// The mark of the inbound request that the current work is for.
 #[inline]
-pub(crate) fn current_hop() -> Option<HopMark> {
+pub fn current_hop() -> Option<HopMark> {
     cloned(hop_slot)
 }
 

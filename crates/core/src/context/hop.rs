@@ -11,9 +11,10 @@ use crate::time::{Time, nanos};
 
 /// The flag by which a handler's outbound calls say that its response must not be retried.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct HopMark(Arc<AtomicBool>);
+pub struct HopMark(Arc<AtomicBool>);
 
 impl HopMark {
+    #[inline(always)]
     pub(crate) fn set(&self) {
         self.0.store(true, Ordering::Release);
     }

@@ -70,10 +70,15 @@ impl Adjustment {
 
     /// Runs `work` in the surrounding context, with this change.
     pub fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-        let mut frame = Frame::current();
-        let deadline = frame.inherited.deadline;
-        self.apply(&mut frame.inherited);
-        frame.stack.deadline_has_timer &= frame.inherited.deadline == deadline;
-        frame.enter(work)
+        let (outer, mut inner) = (Frame::current(), Inherited::current());
+        self.apply(&mut inner);
+        let keeps_deadline = inner.deadline == outer.inherited.deadline;
+        crate::set_context! {
+            deadline: inner.deadline,
+            deadline_has_timer: outer.stack.deadline_has_timer && keeps_deadline,
+            priority: inner.priority,
+            cohort: inner.cohort,
+        }
+        work()
     }
 }

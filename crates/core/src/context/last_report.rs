@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 
+use super::local;
 use super::stack::CallId;
 use crate::{Report, StopReason};
 
@@ -29,7 +30,7 @@ impl Last {
 /// Tells the layers above, and `context::reported`, how far `call` has come or how it ended.
 #[inline]
 pub fn report_progress(call: CallId, report: Report) {
-    LAST.with(|last| {
+    local(&LAST, |last| {
         last.call.set(call);
         last.attempts.set(report.attempts);
         last.stop.set(Some(report.stop));
@@ -39,20 +40,20 @@ pub fn report_progress(call: CallId, report: Report) {
 /// What the layers below have reported for `call` in the poll that has just ended.
 #[inline]
 pub fn progress_of(call: CallId) -> Option<Report> {
-    LAST.with(|last| last.report().filter(|_| last.call.get() == call))
+    local(&LAST, |last| last.report().filter(|_| last.call.get() == call))
 }
 
 /// Clears the call's id, so that [`progress_of`] cannot return a report from an earlier poll.
 #[inline]
 pub(super) fn forget_call() {
-    LAST.with(|last| last.call.set(CallId::NONE));
+    local(&LAST, |last| last.call.set(CallId::NONE));
 }
 
 /// Runs `work`. If any call reports meanwhile, `last` becomes the most recent report.
 pub fn watch_reports<R>(last: &mut Option<Report>, work: impl FnOnce() -> R) -> R {
-    let earlier = LAST.with(|last| last.stop.take());
+    let earlier = local(&LAST, |last| last.stop.take());
     let result = work();
-    LAST.with(|stored| match stored.report() {
+    local(&LAST, |stored| match stored.report() {
         Some(report) => *last = Some(report),
         None => stored.stop.set(earlier),
     });

@@ -28,7 +28,9 @@ pub(crate) mod last_report;
 mod reported;
 mod scoped;
 pub(crate) mod stack;
+mod storage;
 
+use std::thread::LocalKey;
 use std::time::Duration;
 
 use crate::Priority;
@@ -90,4 +92,11 @@ pub fn with_priority<F: Future>(priority: Priority, future: F) -> Scoped<F> {
 /// Runs `future`, and adds the [`Report`](crate::Report) of the last call that it made.
 pub fn reported<F: Future>(future: F) -> Reported<F> {
     Reported::new(future)
+}
+
+/// `LocalKey::with` for a value with no destructor, which is always there. Unlike `with`, this is
+/// reliably inlined into the user's crate, where it is a single instruction.
+#[inline(always)]
+fn local<T, R>(key: &'static LocalKey<T>, access: impl FnOnce(&T) -> R) -> R {
+    key.try_with(access).unwrap_or_else(|_| unreachable!("the value has no destructor"))
 }

@@ -11,7 +11,7 @@ use crate::time::Time;
 
 /// Identifies one call through one stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CallId(u64);
+pub struct CallId(pub(super) u64);
 
 impl CallId {
     /// Stands for "outside any call".
@@ -37,6 +37,8 @@ impl CallId {
 /// What the layer above is doing, which decides whether a layer that starts now joins its call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    /// There is no layer above, or it is known to be the last of its stack. Nothing joins.
+    Closed,
     /// It is in `Service::call`. A layer that starts now joins the call.
     Calling,
     /// It is polling its inner future. A layer that starts now begins a different call. A future
@@ -44,8 +46,6 @@ pub enum Phase {
     Polling,
     /// It is dropping an attempt that has lost to its hedge, which is neutral for every control.
     Cancelling,
-    /// There is no layer above, or it is known to be the last of its stack. Nothing joins.
-    Closed,
 }
 
 /// How a retry loop finds its stack's budget layer, which may be above it or below it.
@@ -101,6 +101,12 @@ impl StackLocal {
         budget: BudgetLink::None,
         observed: false,
     };
+
+    /// Directly below a retry loop, in a first attempt that was sent at `now`.
+    #[inline(always)]
+    pub fn in_loop(call: CallId, phase: Phase, now: Time, call_ends: Time) -> Self {
+        Self { call, phase, now, call_ends, under_loop: true, ..Self::NONE }
+    }
 
     /// The present time. The layers of a stack share one reading of the clock in `Service::call`.
     #[inline]

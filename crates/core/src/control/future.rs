@@ -1,6 +1,7 @@
 //! One attempt under one control, for every layer that is made from a [`Control`].
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -10,11 +11,11 @@ use super::{AttemptEnd, AttemptStart, Control};
 use crate::context::current::Frame;
 use crate::context::feedback::{Feedback, send_feedback};
 use crate::context::last_report::progress_of;
-use crate::context::stack::{CallId, Membership, Phase, StackLocal};
-use crate::outcome::Health;
+use crate::context::stack::{CallId, Membership, Phase};
+use crate::outcome::{Health, Verdict};
 use crate::rejection::{OwnError, classify_result};
 use crate::time::{Time, TimeLimit};
-use crate::{Classify, ErrorMode, Outcome, Rejection};
+use crate::{Classify, ErrorMode, Outcome, Rejection, set_context};
 
 /// The nanoseconds that an attempt is taken to be allowed when no deadline layer above says.
 const USUAL_ATTEMPT_TIME: u64 = 10_000_000_000;
@@ -37,16 +38,21 @@ enum State<F> {
     Refused(Rejection),
 }
 
-/// A control and the permit that it has given. Dropping this gives the permit back.
+/// A control, and the permit that it has given.
 struct Held<K: Control> {
     control: K,
     permit: Option<K::Permit>,
     limit: TimeLimit,
 }
 
-impl<K: Control> Drop for Held<K> {
-    /// There is still a permit here only if the inner service panicked in `call`.
-    #[inline]
+/// Gives a permit back if the inner service panics in `call`.
+struct ReleaseOnPanic<'a, K: Control> {
+    control: &'a K,
+    permit: ManuallyDrop<Option<K::Permit>>,
+}
+
+impl<K: Control> Drop for ReleaseOnPanic<'_, K> {
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(permit) = self.permit.take() {
             self.control.release(permit);
@@ -76,17 +82,16 @@ impl<F, K: Control, C, M> ResponseFuture<F, K, C, M> {
             start.call_ends = stack.call_ends;
         }
 
-        let mut held = Held { control, permit: None, limit };
-        let state = match admit(&held.control, &start) {
+        let (state, permit) = match admit(&control, &start) {
             Ok(permit) => {
-                held.permit = Some(permit);
-                let stack =
-                    StackLocal { call: membership.call, now, phase: Phase::Calling, ..stack };
-                let _installed = Frame { inherited, stack }.install();
-                State::Admitted(call())
+                let guard =
+                    ReleaseOnPanic { control: &control, permit: ManuallyDrop::new(Some(permit)) };
+                set_context!(call: membership.call, now: now, phase: Phase::Calling);
+                (State::Admitted(call()), ManuallyDrop::new(guard).permit.take())
             }
-            Err(rejection) => State::Refused(rejection),
+            Err(rejection) => (State::Refused(rejection), None),
         };
+        let held = Held { control, permit, limit };
         Self { state, held, classifier, membership, mode: PhantomData }
     }
 }
@@ -104,58 +109,101 @@ where
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let (held, Frame { inherited, stack }) = (this.held, Frame::current());
-        this.membership.on_poll(&stack);
-        let mut heard = Feedback::about(this.membership.call);
+        this.membership.on_poll(&Frame::current().stack);
+        let (held, classifier, call) = (this.held, &*this.classifier, this.membership.call);
         let inner = match this.state.project() {
             StateProjection::Admitted(inner) => inner,
             StateProjection::Refused(rejection) => {
-                report_refusal(rejection, heard.call);
+                report_refusal(rejection, call);
                 return Poll::Ready(Err(M::rejected(*rejection)));
             }
         };
-
-        let inside = StackLocal { call: heard.call, phase: Phase::Polling, ..stack };
-        let poll = Frame { inherited, stack: inside }.listen(&mut heard, || inner.poll(cx));
-        // Behind a `Buffer`, this is the first that the layer sees of its caller's time.
-        held.limit.allowed = stack.allowed().unwrap_or(held.limit.allowed);
-        held.limit = held.limit.within(inherited.deadline).with_timeout(heard.attempt_timeout);
-        let Poll::Ready(mut result) = poll else {
-            heard.blocks_hedges |= held.control.blocks_hedges();
-            heard.pass_up();
-            return Poll::Pending;
+        let poll_inner = || {
+            set_context!(call: call, phase: Phase::Polling);
+            inner.poll(cx)
         };
-
-        let own = result.as_ref().err().and_then(|error| OwnError::find(error));
-        let verdict = classify_result(own, || this.classifier.classify(&result));
-        if result.is_ok() {
-            // If there was a rejection, a layer in between has replaced it, with a fallback perhaps.
-            heard.rejected = None;
-        }
-        if let Some(permit) = held.permit.take() {
-            match &mut result {
-                Ok(_) if verdict.is_plain_success() => {
-                    held.control.record(permit, &AttemptEnd::new(held.limit, Outcome::success().0));
-                }
-                Ok(response) if verdict.health == Health::Deferred => {
-                    if let Some(late) =
-                        held.control.defer(permit, &AttemptEnd::new(held.limit, verdict))
-                    {
-                        this.classifier.watch(response, late);
+        Feedback::listen_then(
+            call,
+            poll_inner,
+            #[inline(always)]
+            move |poll, mut heard| {
+                // Behind a `Buffer`, this is the first that the layer sees of its caller's time.
+                let Frame { inherited, stack } = Frame::current();
+                held.limit.allowed = stack.allowed().unwrap_or(held.limit.allowed);
+                held.limit =
+                    held.limit.within(inherited.deadline).with_timeout(heard.attempt_timeout);
+                match poll {
+                    Poll::Ready(Ok(response)) => {
+                        let result = Ok(response);
+                        let verdict = classifier.classify(&result).into();
+                        // If there was a rejection, a layer in between has replaced it, with a fallback perhaps.
+                        heard.rejected = None;
+                        if !Verdict::is_plain_success(&verdict) {
+                            return Poll::Ready(
+                                held.finish::<_, M, _, _>(classifier, result, verdict, heard),
+                            );
+                        }
+                        if let Some(permit) = held.permit.take() {
+                            held.control
+                                .record(permit, &AttemptEnd::new(held.limit, Outcome::success().0));
+                        }
+                        held.pass_up(heard);
+                        Poll::Ready(result.map_err(M::inner))
+                    }
+                    Poll::Ready(Err(error)) => {
+                        let (own, result) = (OwnError::find(&error), Err(error));
+                        let verdict = classify_result(own, || classifier.classify(&result));
+                        Poll::Ready(held.finish::<_, M, _, _>(classifier, result, verdict, heard))
+                    }
+                    Poll::Pending => {
+                        heard.blocks_hedges |= held.control.blocks_hedges();
+                        heard.pass_up();
+                        Poll::Pending
                     }
                 }
-                _ if heard.was_refused() => held.control.release(permit),
+            },
+        )
+    }
+}
+
+impl<K: Control> Held<K> {
+    /// Ends an attempt that was not a plain success.
+    #[inline(never)]
+    fn finish<C: Classify<Res, E>, M: ErrorMode<E>, Res, E>(
+        &mut self,
+        classifier: &C,
+        mut result: Result<Res, E>,
+        verdict: Verdict,
+        heard: Feedback,
+    ) -> Result<Res, M::Error> {
+        if let Some(permit) = self.permit.take() {
+            match &mut result {
+                Ok(response) if verdict.health == Health::Deferred => {
+                    if let Some(late) =
+                        self.control.defer(permit, &AttemptEnd::new(self.limit, verdict))
+                    {
+                        classifier.watch(response, late);
+                    }
+                }
+                _ if heard.was_refused() => self.control.release(permit),
                 _ => {
-                    let end = AttemptEnd::failed(held.limit, verdict, &heard, Time::now());
-                    held.control.record(permit, &end);
+                    let end = AttemptEnd::failed(self.limit, verdict, &heard, Time::now());
+                    self.control.record(permit, &end);
                 }
             }
         }
-        note_circuit(&held.control, &mut heard);
+        self.pass_up(heard);
+        result.map_err(|error| M::reported(M::inner(error), progress_of(heard.call), None))
+    }
+
+    /// Passes on the feedback about an attempt that has ended, with the state of the control.
+    #[inline(always)]
+    fn pass_up(&self, mut heard: Feedback) {
+        if self.control.blocks_retries() {
+            heard.circuit_open = true;
+            heard.inner_calls.met_open_circuit = true;
+        }
         heard.pass_up();
-        Poll::Ready(
-            result.map_err(|error| M::reported(M::inner(error), progress_of(heard.call), None)),
-        )
     }
 }
 
@@ -166,14 +214,6 @@ fn report_refusal(rejection: &Rejection, call: CallId) {
     feedback.resume_after = rejection.resume_after();
     feedback.inner_calls.refused = Some(rejection.kind().rule().stop);
     feedback.pass_up();
-}
-
-#[inline]
-fn note_circuit(control: &impl Control, feedback: &mut Feedback) {
-    if control.blocks_retries() {
-        feedback.circuit_open = true;
-        feedback.inner_calls.met_open_circuit = true;
-    }
 }
 
 #[pinned_drop]

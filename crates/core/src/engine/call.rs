@@ -1,18 +1,18 @@
 //! Every decision about a call, in the order in which it is made.
 //!
-//! 1. [`Call::start`] fixes the deadline and saves the request.
-//! 2. [`Call::start_attempt`] asks each control to admit an attempt.
-//! 3. [`Call::start_hedge`] decides whether a slow attempt gets a second one beside it.
-//! 4. [`Call::finish`] tells the controls how an attempt ended, and decides what comes next.
-//! 5. [`Call::give_up`] decides whether the hop above may retry the failure.
+//! 1. [`Plan::new`] decides whether the request may be repeated, and saves it.
+//! 2. [`Call::start`] fixes the deadline.
+//! 3. [`Call::start_attempt`] asks each control to admit an attempt.
+//! 4. [`Call::start_hedge`] decides whether a slow attempt gets a second one beside it.
+//! 5. [`Call::finish`] tells the controls how an attempt ended, and decides what comes next.
+//! 6. [`Call::give_up`] decides whether the hop above may retry the failure.
 
 use std::time::Duration;
 
 use super::budget::Grant;
-use super::{Attempt, Decision, Ending, Next, NotAdmitted, Policy};
+use super::{Attempt, Decision, Ending, Next, NotAdmitted, Policy, RetryRules};
 use crate::classify::LateOutcome;
 use crate::context::feedback::{Feedback, InnerCalls};
-use crate::context::handles::current_hop;
 use crate::context::hop::HopMark;
 use crate::context::inherited::Inherited;
 use crate::control::{AttemptEnd, AttemptStart, Control};
@@ -28,7 +28,44 @@ pub const TIMER_TICK: u64 = 1_000_000;
 /// The most times that one call resends a request that the server declined without processing it.
 const MAX_RESENDS: u8 = 5;
 
-/// The state of one call. `Saved` is its request, kept for a retry.
+/// What may be done with a call's request. `Saved` is the request, kept for a retry.
+pub struct Plan<Saved> {
+    saved: Option<Saved>,
+    is_safe: bool,
+    may_hedge: bool,
+    retries_disabled: bool,
+    /// The call is able to retry its first attempt, whatever the failure.
+    can_retry: bool,
+}
+
+impl<Saved> Plan<Saved> {
+    /// Reads `request`, and saves it if it may be needed again.
+    #[inline(always)]
+    pub fn new<Req>(
+        rules: &RetryRules,
+        is_hedging_on: bool,
+        replay: &impl Replay<Req, Saved = Saved>,
+        request: &mut Req,
+        options: &RequestOptions,
+    ) -> Self {
+        let is_safe = options.safe || replay.is_safe(request);
+        let retries_disabled = options.no_retry || rules.attempts == 1;
+        let may_hedge =
+            is_hedging_on && !options.keyed && (options.safe || replay.is_safe_to_hedge(request));
+        let saves = !retries_disabled || replay.always_saves();
+        let saved = if saves { replay.save(request) } else { None };
+        let can_retry = is_safe && !retries_disabled && !rules.resets_only && saved.is_some();
+        Self { saved, is_safe, may_hedge, retries_disabled, can_retry }
+    }
+
+    /// Whether the calls made inside the first attempt must leave retrying to this call.
+    #[inline]
+    pub fn can_retry(&self) -> bool {
+        self.can_retry
+    }
+}
+
+/// The state of one call.
 pub struct Call<P, Saved> {
     /// The settings and the shared state that the call runs under.
     pub policy: P,
@@ -36,7 +73,7 @@ pub struct Call<P, Saved> {
     inherited: Inherited,
     /// The hop that the call was started under, which is the one that its failure marks.
     hop: Option<HopMark>,
-    saved: Option<Saved>,
+    plan: Plan<Saved>,
     /// Says whether an attempt failed because of the caller's own request body.
     blames_caller: fn(&Saved, Health) -> bool,
     /// The budget's grant for the next attempt.
@@ -50,9 +87,6 @@ pub struct Call<P, Saved> {
     /// Attempts that have been admitted and have not ended. There are two during a hedge.
     open_attempts: u8,
     resends: u8,
-    is_safe: bool,
-    may_hedge: bool,
-    retries_disabled: bool,
     /// The breaker was not closed when the last attempt ended.
     circuit_open: bool,
     /// The last attempt's failure was marked "do not retry" by a hop or a loop below.
@@ -62,15 +96,27 @@ pub struct Call<P, Saved> {
 }
 
 impl<P: Policy, Saved> Call<P, Saved> {
-    /// Makes a call that has not started.
+    /// Starts a call. Its deadline is the earliest of the settings', the request's own and the
+    /// inherited one.
     #[inline(always)]
-    pub fn new(policy: P, blames_caller: fn(&Saved, Health) -> bool) -> Self {
+    pub fn start(
+        policy: P,
+        plan: Plan<Saved>,
+        blames_caller: fn(&Saved, Health) -> bool,
+        options: &RequestOptions,
+        inherited: Inherited,
+        hop: Option<HopMark>,
+        now: Time,
+    ) -> Self {
+        let allowed = policy.time_rules().deadline.max(options.extended_deadline);
+        let callers_deadline = inherited.deadline.minus(options.reserved);
+        let deadline = callers_deadline.min(now.plus(options.deadline));
         Self {
+            limit: TimeLimit::call(now, allowed).within(deadline),
+            hop,
             policy,
-            limit: TimeLimit::UNSET,
-            inherited: Inherited::NOTHING,
-            hop: None,
-            saved: None,
+            inherited,
+            plan,
             blames_caller,
             grant: Rare::NONE,
             hedge_at: Time::NEVER,
@@ -79,42 +125,10 @@ impl<P: Policy, Saved> Call<P, Saved> {
             attempts_observed: 0,
             open_attempts: 0,
             resends: 0,
-            is_safe: false,
-            may_hedge: false,
-            retries_disabled: false,
             circuit_open: false,
             marked_below: false,
             last_cause: Cause::Timeout,
-            is_running: false,
-        }
-    }
-
-    /// Starts the call. Its deadline is the earliest of the settings', the request's own and the
-    /// inherited one.
-    #[inline(always)]
-    pub fn start<Req>(
-        &mut self,
-        replay: &impl Replay<Req, Saved = Saved>,
-        request: &mut Req,
-        options: &RequestOptions,
-        inherited: Inherited,
-        now: Time,
-    ) {
-        let allowed = self.policy.time_rules().deadline.max(options.extended_deadline);
-        let callers_deadline = inherited.deadline.minus(options.reserved);
-        self.limit =
-            TimeLimit::call(now, allowed).within(callers_deadline.min(now.plus(options.deadline)));
-        self.inherited = inherited;
-        self.hop = current_hop();
-        self.is_running = true;
-
-        self.is_safe = options.safe || replay.is_safe(request);
-        self.retries_disabled = options.no_retry || self.policy.retry_rules().attempts == 1;
-        self.may_hedge = self.policy.hedger().is_some()
-            && !options.keyed
-            && (options.safe || replay.is_safe_to_hedge(request));
-        if !self.retries_disabled || replay.always_saves() {
-            self.saved = replay.save(request);
+            is_running: true,
         }
     }
 
@@ -157,12 +171,13 @@ impl<P: Policy, Saved> Call<P, Saved> {
     }
 
     /// When a paused attempt may be sent, if it may wait and its deadline leaves time for that.
+    #[inline(always)]
     fn resume_at(&self, resume_after: u64, now: Time) -> Option<Time> {
         let resume_at = now.plus(resume_after);
         (resume_after > 0 && resume_at.plus(TIMER_TICK) < self.limit.ends).then_some(resume_at)
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt_limit(&self, now: Time) -> TimeLimit {
         let timeout = self.policy.time_rules().attempt_timeout;
         TimeLimit::attempt(now, timeout, self.limit.allowed).within(self.limit.ends)
@@ -195,14 +210,14 @@ impl<P: Policy, Saved> Call<P, Saved> {
     }
 
     /// Counts `attempt` as handed to the client.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, attempt: &mut Attempt<P>) {
         attempt.is_sent = true;
         self.attempts = self.attempts.saturating_add(1);
         if let Some(grant) = &mut *attempt.grant {
             grant.set_sent(true);
         }
-        if self.may_hedge && self.attempts == 1 && self.resends == 0 {
+        if self.plan.may_hedge && self.attempts == 1 && self.resends == 0 {
             let delay = self.policy.hedger().and_then(|hedger| hedger.delay());
             self.hedge_at = delay.map_or(Time::NEVER, |delay| attempt.limit.started.plus(delay));
         }
@@ -214,7 +229,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         if self.attempts_observed < self.attempts {
             self.attempts_observed = self.attempts;
             self.policy.observe(Decision::AttemptSent { number: self.attempts });
-            if self.may_hedge
+            if self.plan.may_hedge
                 && self.attempts == 1
                 && let Some(hedger) = self.policy.hedger()
             {
@@ -235,7 +250,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
     ) -> Option<Req> {
         self.hedge_at = Time::NEVER;
         let policy = &self.policy;
-        let is_ours_to_retry = !self.retries_disabled
+        let is_ours_to_retry = !self.plan.retries_disabled
             && !policy.retry_rules().resets_only
             && !self.inherited.forbids_retries();
         let is_restricted = first.blocks_hedges
@@ -245,7 +260,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         if !is_ours_to_retry || is_restricted {
             return None;
         }
-        let request = replay.duplicate(self.saved.as_mut()?)?;
+        let request = replay.duplicate(self.plan.saved.as_mut()?)?;
         let grant = self.ask_budget(now, 0).ok()?;
         if !policy.hedger()?.take_hedge() {
             return None;
@@ -264,7 +279,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         attempt: &mut Attempt<P>,
         clock: impl FnOnce() -> Time,
     ) -> Report {
-        self.record(attempt, AttemptEnd::new(attempt.limit, Outcome::success().0));
+        self.tell_controls(attempt, AttemptEnd::new(attempt.limit, Outcome::success().0));
         self.succeed(true, attempt.limit.started, clock)
     }
 
@@ -293,7 +308,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         self.confirm_sent();
         // After a retry, the time since the call's start would include its backoff.
         let is_first_or_hedge = self.attempts == 1 || self.open_attempts > 0;
-        if self.may_hedge
+        if self.plan.may_hedge
             && is_success
             && is_first_or_hedge
             && let Some(hedger) = self.policy.hedger()
@@ -319,7 +334,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             return Next::Done(self.succeed(end.is_success(), end.limit.started, || now));
         }
         let refine = |saved| replay.refine(saved, verdict.into()).into();
-        let mut verdict: Verdict = self.saved.as_ref().map_or(verdict, refine);
+        let mut verdict: Verdict = self.plan.saved.as_ref().map_or(verdict, refine);
         verdict.unprocessed &= self.resends < MAX_RESENDS;
         // Without this proof, something below may have ignored a refusal and done the work anyway.
         let returned_refusal = verdict.rejected.is_some() && verdict.rejected == heard.rejected;
@@ -333,7 +348,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         if let Some(kind) = heard.rejected.filter(|_| heard.was_refused()) {
             let grant = self.take_back(attempt);
             if self.open_attempts == 0
-                && (self.is_safe || returned_refusal)
+                && (self.plan.is_safe || returned_refusal)
                 && let Some(resume_at) = self.resume_at(heard.resume_after, now)
                 && let Some(request) = self.restore(replay)
             {
@@ -347,7 +362,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
 
         // A server that is retiring its connection declined the request. Resending it adds no load.
         if verdict.unprocessed
-            && (verdict.never_sent || self.is_safe)
+            && (verdict.never_sent || self.plan.is_safe)
             && self.open_attempts == 1
             && let Some(request) = self.restore(replay)
         {
@@ -397,12 +412,12 @@ impl<P: Policy, Saved> Call<P, Saved> {
         if let Some(rule) = verdict.rejected.map(ErrorKind::rule) {
             stop_if(!rule.was_sent, rule.stop)?;
         }
-        stop_if(self.retries_disabled, StopReason::Disabled)?;
+        stop_if(self.plan.retries_disabled, StopReason::Disabled)?;
         stop_if(rules.resets_only && !verdict.reset, StopReason::Disabled)?;
         stop_if(self.attempts >= rules.attempts, StopReason::OutOfAttempts)?;
         stop_if(self.marked_below || self.inherited.forbids_retries(), StopReason::OtherHop)?;
-        stop_if(!self.is_safe && !verdict.never_sent, StopReason::Unsafe)?;
-        let can_restore = self.saved.as_ref().is_some_and(|saved| replay.can_restore(saved));
+        stop_if(!self.plan.is_safe && !verdict.never_sent, StopReason::Unsafe)?;
+        let can_restore = self.plan.saved.as_ref().is_some_and(|saved| replay.can_restore(saved));
         stop_if(!can_restore, StopReason::NotReplayable)?;
         stop_if(hint > rules.max_hint, StopReason::HintTooLong)?;
         let hint_fits = !has_deadline || left > hint.saturating_add(TIMER_TICK);
@@ -436,9 +451,9 @@ impl<P: Policy, Saved> Call<P, Saved> {
 
     /// Handles a rejection that kept an attempt from being sent. It ends the call, unless the call has
     /// another attempt in flight.
-    #[cold]
+    #[inline(always)]
     pub fn reject(&mut self, kind: ErrorKind) -> Option<Report> {
-        *self.grant = None;
+        self.grant = Rare::NONE;
         if self.open_attempts > 0 {
             return None;
         }
@@ -482,18 +497,19 @@ impl<P: Policy, Saved> Call<P, Saved> {
     }
 
     /// Ends a call that has failed.
-    #[cold]
+    #[inline(always)]
     pub fn give_up(&mut self, stop: StopReason) -> Report {
         if stop != StopReason::Final && self.attempts > 0 {
             let (attempts, cause) = (self.attempts, self.last_cause);
             self.policy.observe(Decision::RetryRefused { attempts, reason: stop, cause });
         }
-        *self.grant = None;
+        self.grant = Rare::NONE;
         self.mark_if_guarded(stop);
         self.end(stop)
     }
 
     /// Marks the failure "do not retry" if this hop has retried it or is protecting the dependency.
+    #[inline(always)]
     fn mark_if_guarded(&self, stop: StopReason) {
         let rules = self.policy.retry_rules();
         // A hop that is set to leave retries to its caller must not tell that caller not to retry.
@@ -514,15 +530,16 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, stop: StopReason) -> Report {
         self.is_running = false;
-        self.saved = None;
+        drop(self.plan.saved.take());
         report(self.attempts, stop)
     }
 
     /// Gives back the permits of an attempt that was not sent or that lost to its hedge, and returns
     /// its grant. Dropping the grant refunds it if the attempt was not sent.
+    #[inline(always)]
     pub fn release(&mut self, attempt: &mut Attempt<P>) -> Option<Box<Grant>> {
         self.open_attempts -= 1;
         if let Some(permit) = attempt.limit_permit.take() {
@@ -542,11 +559,15 @@ impl<P: Policy, Saved> Call<P, Saved> {
         Some(grant)
     }
 
-    #[inline(always)]
     fn record(&mut self, attempt: &mut Attempt<P>, mut end: AttemptEnd) {
         if end.verdict.health != Health::Success && self.is_callers_fault(end.verdict.health) {
             end = AttemptEnd::new(end.limit, Verdict { health: Health::Neutral, ..end.verdict });
         }
+        self.tell_controls(attempt, end);
+    }
+
+    #[inline(always)]
+    fn tell_controls(&mut self, attempt: &mut Attempt<P>, end: AttemptEnd) {
         self.open_attempts -= 1;
         attempt.grant = Rare::NONE;
         if let Some(permit) = attempt.limit_permit.take() {
@@ -566,22 +587,18 @@ impl<P: Policy, Saved> Call<P, Saved> {
     }
 
     fn restore<Req>(&mut self, replay: &impl Replay<Req, Saved = Saved>) -> Option<Req> {
-        replay.restore(self.saved.as_mut().filter(|saved| replay.can_restore(saved))?)
+        replay.restore(self.plan.saved.as_mut().filter(|saved| replay.can_restore(saved))?)
     }
 
     /// Whether an attempt that ended with `health` did so because of the caller's own request body.
     pub fn is_callers_fault(&self, health: Health) -> bool {
-        self.saved.as_ref().is_some_and(|saved| (self.blames_caller)(saved, health))
+        self.plan.saved.as_ref().is_some_and(|saved| (self.blames_caller)(saved, health))
     }
 
     /// What the calls made inside `attempt` inherit. They leave retrying to this call if it can retry.
-    #[inline]
+    #[inline(always)]
     pub fn inherited_inside(&self, attempt: &Attempt<P>) -> Inherited {
-        let can_retry = self.attempts > 1
-            || self.is_safe
-                && !self.retries_disabled
-                && !self.policy.retry_rules().resets_only
-                && self.saved.is_some();
+        let can_retry = self.attempts > 1 || self.plan.can_retry;
         Inherited {
             deadline: attempt.limit.own_end().min(self.limit.ends),
             loop_above_retries: self.inherited.loop_above_retries || can_retry,
@@ -592,12 +609,16 @@ impl<P: Policy, Saved> Call<P, Saved> {
     /// Updates a retry layer's call from the context that polls it. That is not the context of
     /// `Service::call` if there is a `Buffer` in between, or if the future has been detached.
     #[inline(always)]
-    pub fn inherit(&mut self, inherited: Inherited, is_first_poll: bool) {
+    pub fn inherit(&mut self, inherited: Inherited) {
         self.limit.ends = inherited.deadline;
         self.inherited = inherited;
-        if is_first_poll {
-            self.hop = current_hop();
-        }
+    }
+
+    /// What a call that has ended still owns.
+    #[inline(always)]
+    pub fn into_parts(self) -> (P, Option<HopMark>) {
+        let Self { policy, hop, plan: _plan, grant: _grant, .. } = self;
+        (policy, hop)
     }
 
     /// The whole call's time.
@@ -625,4 +646,5 @@ impl<P: Policy, Saved> Call<P, Saved> {
     }
 }
 
+crate::opaque_debug!(Plan<Saved>);
 crate::opaque_debug!(Call<P, Saved>);

@@ -136,14 +136,18 @@ pub struct Attempt<P: Policy> {
 
 impl<P: Policy> Attempt<P> {
     /// An attempt that has not been admitted.
-    pub const NEW: Self = Self {
-        limit: TimeLimit::UNSET,
-        retry_number: 0,
-        is_sent: false,
-        breaker_permit: None,
-        limit_permit: None,
-        grant: Rare::NONE,
-    };
+    #[inline(always)]
+    #[expect(clippy::new_without_default)]
+    pub fn new() -> Self {
+        Self {
+            limit: TimeLimit::UNSET,
+            retry_number: 0,
+            is_sent: false,
+            breaker_permit: None,
+            limit_permit: None,
+            grant: Rare::NONE,
+        }
+    }
 
     /// Whether the attempt has been admitted and has not ended.
     #[inline]

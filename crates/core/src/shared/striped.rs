@@ -34,9 +34,13 @@ impl<T> Striped<T> {
     /// A share for a call made on this thread.
     #[inline]
     pub fn local(&self) -> Local<T> {
-        let locals = &self.0.locals;
-        let owned = locals.get(ThreadStripe::owned_index());
-        owned.unwrap_or_else(|| &locals[ThreadStripe::current().index()]).clone()
+        let owned = self.0.locals.get(ThreadStripe::owned_index());
+        owned.unwrap_or_else(|| self.local_without_stripe()).clone()
+    }
+
+    #[cold]
+    fn local_without_stripe(&self) -> &Local<T> {
+        &self.0.locals[ThreadStripe::current().index()]
     }
 
     /// Whether any other clone or share of it exists.

@@ -40,6 +40,7 @@ impl Tally {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn add_without_stripe(&self) {
         self.add_on(ThreadStripe::current());

@@ -2,11 +2,16 @@ use std::future::pending;
 use std::panic::catch_unwind;
 use std::time::Duration;
 
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 use tokio::time::{sleep, timeout};
 
 use super::ms;
 use crate::context::*;
-use crate::internal::{BudgetLink, CallId, Frame, mark_hop, report, report_progress};
+use crate::internal::{
+    BudgetLink, CallId, Frame, Membership, Phase, StackLocal, Time, mark_hop, report,
+    report_progress,
+};
 use crate::{Priority, StopReason};
 
 async fn seen() -> (Option<Duration>, u32) {
@@ -145,6 +150,31 @@ async fn priority_is_inherited_carried_and_replaced_but_not_detached() {
     let hop = Hop::new(None, 0).with_priority(Priority::Critical);
     let expected = [Priority::Critical, Priority::Critical, Priority::Low, Priority::Normal];
     assert_eq!(hop.scope(handler).await, expected);
+}
+
+#[test]
+fn each_field_of_the_context_keeps_its_value_whatever_the_others_hold() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    assert_eq!(format!("{:?}", Frame::current()), format!("{:?}", Frame::EMPTY));
+    for _ in 0..1000 {
+        let mut frame = Frame::EMPTY;
+        let Frame { inherited, stack } = &mut frame;
+        (inherited.deadline, stack.now, stack.call_ends) =
+            random.random::<[u64; 3]>().map(Time).into();
+        (inherited.caller_attempt, stack.attempt, stack.allowed) = random.random();
+        (inherited.loop_above_retries, stack.under_loop) = random.random();
+        (stack.deadline_has_timer, stack.observed) = random.random();
+        inherited.cohort = random.random_bool(0.9).then(|| random.random());
+        inherited.priority =
+            [Priority::Low, Priority::Normal, Priority::Critical][random.random_range(0..3)];
+        stack.phase = [Phase::Closed, Phase::Calling, Phase::Polling, Phase::Cancelling]
+            [random.random_range(0..4)];
+        stack.budget =
+            [BudgetLink::None, BudgetLink::Lent, BudgetLink::Wanted, BudgetLink::AlreadyUsed]
+                [random.random_range(0..4)];
+        stack.call = Membership::on_call(&StackLocal::NONE).call;
+        assert_eq!(format!("{:?}", frame.enter(Frame::current)), format!("{frame:?}"));
+    }
 }
 
 #[test]

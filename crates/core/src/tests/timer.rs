@@ -1,5 +1,4 @@
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
@@ -17,13 +16,13 @@ fn paused_runtime() -> Runtime {
 /// Sets a timer and recycles it before it fires.
 fn leave_a_spare(wait: Duration, waker: &Waker) {
     let (mut timer, at) = (Timer::default(), Time::now().plus(nanos(wait)));
-    assert!(Pin::new(&mut timer).poll_until(at, &mut Context::from_waker(waker)).is_pending());
+    assert!(timer.poll_until(at, &mut Context::from_waker(waker)).is_pending());
     timer.recycle();
 }
 
 async fn time_taken_by(wait: Duration) -> Duration {
     let (mut timer, start, at) = (Timer::default(), Instant::now(), Time::now().plus(nanos(wait)));
-    let fired = poll_fn(|cx| Pin::new(&mut timer).poll_until(at, cx));
+    let fired = poll_fn(|cx| timer.poll_until(at, cx));
     tokio::time::timeout(ms(60_000), fired).await.expect("the timer never fired");
     start.elapsed()
 }
@@ -34,6 +33,17 @@ async fn reused_sleep_fires_at_its_new_time_whether_earlier_later_or_already_pas
         leave_a_spare(ms(old), Waker::noop());
         tokio::time::sleep(ms(idle)).await;
         assert_eq!(time_taken_by(ms(new)).await, ms(new));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn timer_that_is_pointed_at_a_new_time_fires_then_and_not_at_the_old_one() {
+    for (old, new) in [(100, 300), (300, 100)] {
+        let (mut timer, start, now) = (Timer::default(), Instant::now(), Time::now());
+        let mut cx = Context::from_waker(Waker::noop());
+        assert!(timer.poll_until(now.plus(nanos(ms(old))), &mut cx).is_pending());
+        poll_fn(|cx| timer.poll_until(now.plus(nanos(ms(new))), cx)).await;
+        assert_eq!(start.elapsed(), ms(new));
     }
 }
 

@@ -12,9 +12,10 @@ pub struct Time(pub u64);
 /// clock can be behind that reading.
 const ORIGIN: u64 = 1 << 62;
 
+static FIRST_READING: OnceLock<Instant> = OnceLock::new();
+
 #[inline]
 fn origin() -> Instant {
-    static FIRST_READING: OnceLock<Instant> = OnceLock::new();
     *FIRST_READING.get_or_init(Instant::now)
 }
 
@@ -31,7 +32,19 @@ impl Time {
     /// Reads the clock.
     #[inline]
     pub fn now() -> Self {
-        let (origin, now) = (origin(), Instant::now());
+        let now = Instant::now();
+        match FIRST_READING.get().and_then(|origin| now.checked_duration_since(*origin)) {
+            // This cannot overflow, so it needs no checks.
+            Some(ahead) if ahead.as_secs() < 1 << 32 => {
+                Self(ORIGIN + ahead.as_secs() * 1_000_000_000 + u64::from(ahead.subsec_nanos()))
+            }
+            _ => Self::of_unusual(now),
+        }
+    }
+
+    #[cold]
+    fn of_unusual(now: Instant) -> Self {
+        let origin = *FIRST_READING.get_or_init(|| now);
         match now.checked_duration_since(origin) {
             Some(ahead) => Self(ORIGIN.saturating_add(nanos(ahead))),
             None => Self(ORIGIN.saturating_sub(nanos(origin - now))),

@@ -92,6 +92,7 @@ impl TimeLimit {
     }
 
     /// The rejection to fail with when the time runs out.
+    #[inline]
     pub fn rejection(&self) -> Rejection {
         match self.kind {
             Kind::AttemptTimeout => attempt_timed_out(),

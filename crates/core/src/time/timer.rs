@@ -1,105 +1,123 @@
 //! A timer that reuses tokio's `Sleep`s.
 //!
-//! Registering a new `Sleep` takes the lock of the runtime's timer driver. Moving one that is still
-//! registered to a later time does not. So a call that finishes early leaves its `Sleep` to the next
-//! call on the same thread.
+//! Setting a `Sleep` touches state that all of a runtime's threads share, and nearly every call ends
+//! long before its deadline. So a call leaves its `Sleep`, still set, to the next call on the same
+//! thread. That call has a later deadline, and need not move the `Sleep` unless it fires.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 
+use atomic_waker::AtomicWaker;
 use tokio::runtime::{self, Handle};
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Time;
 
-/// The most unused sleeps that one thread keeps.
+/// The most unused alarms that one thread keeps.
 const MAX_SPARES: usize = 128;
 
 thread_local! {
-    static SPARES: RefCell<Vec<RuntimeSleep>> = const { RefCell::new(Vec::new()) };
+    static SPARES: RefCell<Vec<Pin<Box<Alarm>>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// A sleep works only in the runtime that it was made in.
+/// A `Sleep` that wakes whichever task is using it.
+#[pin_project::pin_project]
 #[derive(Debug)]
-struct RuntimeSleep {
-    sleep: Pin<Box<Sleep>>,
+struct Alarm {
+    #[pin]
+    sleep: Sleep,
+    set_for: Time,
+    /// A sleep works only in the runtime that it was made in.
     runtime: runtime::Id,
+    user: Arc<User>,
 }
 
-impl RuntimeSleep {
-    fn until(deadline: Instant) -> Self {
-        let runtime = Handle::current().id();
-        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
-        match spare.filter(|spare| spare.runtime == runtime) {
-            Some(mut spare) => {
-                spare.sleep.as_mut().reset(deadline);
-                spare
+/// The task that is using an alarm, if one is.
+#[derive(Debug, Default)]
+struct User(AtomicWaker);
+
+impl Wake for User {
+    fn wake(self: Arc<Self>) {
+        self.0.wake();
+    }
+}
+
+impl Alarm {
+    fn new(deadline: Instant, set_for: Time) -> Pin<Box<Self>> {
+        let (sleep, runtime) = (sleep_until(deadline), Handle::current().id());
+        Box::pin(Self { sleep, set_for, runtime, user: Arc::default() })
+    }
+
+    fn spare() -> Option<Pin<Box<Self>>> {
+        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok()??;
+        (spare.runtime == Handle::current().id()).then_some(spare)
+    }
+
+    fn keep_as_spare(self: Pin<Box<Self>>) {
+        // The task's waker would keep the task's memory alive, and wake it later.
+        drop(self.user.0.take());
+        let _ = SPARES.try_with(|spares| {
+            let mut spares = spares.borrow_mut();
+            if spares.len() < MAX_SPARES {
+                spares.push(self);
             }
-            None => Self { sleep: Box::pin(sleep_until(deadline)), runtime },
-        }
-    }
-
-    /// Polls without tokio's cooperative budget, so that an inner future that uses it all up cannot
-    /// keep the timer from firing.
-    #[inline]
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        pin!(unconstrained(self.sleep.as_mut())).poll(cx)
+        });
     }
 }
 
-/// A timer that costs nothing until it is first polled, and can be pointed at a new time.
-#[derive(Debug)]
-pub struct Timer {
-    at: Time,
-    sleep: Option<RuntimeSleep>,
-}
-
-impl Default for Timer {
-    #[inline]
-    fn default() -> Self {
-        Self { at: Time::NEVER, sleep: None }
-    }
-}
+/// A timer that costs nothing until it is first polled, and can be pointed at a new time. It may wake
+/// its task early.
+#[derive(Debug, Default)]
+pub struct Timer(ManuallyDrop<Option<Pin<Box<Alarm>>>>);
 
 impl Timer {
     /// Is ready once `at` has passed.
-    #[inline]
-    pub fn poll_until(self: Pin<&mut Self>, at: Time, cx: &mut Context<'_>) -> Poll<()> {
-        let this = self.get_mut();
-        if this.at != at {
-            this.at = at;
-            match (at.instant(), &mut this.sleep) {
-                (Some(deadline), Some(held)) => held.sleep.as_mut().reset(deadline),
-                (deadline, sleep) => *sleep = deadline.map(RuntimeSleep::until),
+    pub fn poll_until(&mut self, at: Time, cx: &mut Context<'_>) -> Poll<()> {
+        if at == Time::NEVER {
+            return Poll::Pending;
+        }
+        if self.0.is_none() {
+            *self.0 = Alarm::spare();
+        }
+        if let Some(alarm) = self.0.as_ref().filter(|alarm| alarm.set_for <= at) {
+            // The task registers first, so that the alarm cannot fire unnoticed in between.
+            alarm.user.0.register(cx.waker());
+            if !alarm.sleep.is_elapsed() {
+                return Poll::Pending;
             }
         }
-        this.sleep.as_mut().map_or(Poll::Pending, |sleep| sleep.poll(cx))
+        self.set_and_poll(at, cx)
+    }
+
+    #[cold]
+    fn set_and_poll(&mut self, at: Time, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(deadline) = at.instant() else { return Poll::Pending };
+        let mut alarm = self.0.get_or_insert_with(|| Alarm::new(deadline, at)).as_mut().project();
+        if std::mem::replace(alarm.set_for, at) != at {
+            alarm.sleep.as_mut().reset(deadline);
+        }
+        alarm.user.0.register(cx.waker());
+        // An inner future that uses up tokio's cooperative budget must not keep the timer from firing.
+        let waker = Waker::from(alarm.user.clone());
+        pin!(unconstrained(alarm.sleep)).poll(&mut Context::from_waker(&waker))
     }
 
     /// Stops the timer, and keeps its sleep for another timer on this thread.
-    ///
-    /// Call this from `poll`, not from `drop`: a future may be dropped after its runtime has shut
-    /// down, and tokio panics if a sleep is polled then.
     #[inline]
     pub fn recycle(&mut self) {
-        if let Some(sleep) = self.sleep.take() {
-            self.at = Time::NEVER;
-            keep_as_spare(sleep);
+        if let Some(alarm) = self.0.take() {
+            alarm.keep_as_spare();
         }
     }
 }
 
-fn keep_as_spare(mut spare: RuntimeSleep) {
-    if !spare.sleep.is_elapsed() {
-        // Replaces the task's waker, which would keep the task's memory alive and wake it later.
-        let _ = spare.poll(&mut Context::from_waker(Waker::noop()));
+impl Drop for Timer {
+    #[inline]
+    fn drop(&mut self) {
+        self.recycle();
     }
-    let _ = SPARES.try_with(|spares| {
-        let mut spares = spares.borrow_mut();
-        if spares.len() < MAX_SPARES {
-            spares.push(spare);
-        }
-    });
 }

@@ -1,4 +1,3 @@
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use http_body::Frame;
@@ -24,7 +23,7 @@ impl BodyDeadline {
     ) -> bool {
         match frame {
             _ if self.at == Time::NEVER => false,
-            Poll::Pending => Pin::new(&mut self.timer).poll_until(self.at, cx).is_ready(),
+            Poll::Pending => self.timer.poll_until(self.at, cx).is_ready(),
             Poll::Ready(Some(Ok(frame))) if frame.is_data() => Time::now() >= self.at,
             Poll::Ready(_) => {
                 self.stop();

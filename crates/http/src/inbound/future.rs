@@ -16,7 +16,6 @@ pub struct InboundFuture<F> {
     /// `None` if the request had expired on arrival, so that the handler was never called.
     #[pin]
     handler: Option<F>,
-    #[pin]
     timer: Timer,
     deadline: Time,
     exchange: Exchange,
@@ -40,7 +39,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for InboundFuture<
             .as_pin_mut()
             .map(|handler| exchange.hop.enter(deadline, || handler.poll(cx)));
         // The clock is read too, because a busy runtime can wake us for tonic's timer before ours.
-        let time_is_up = || {
+        let mut time_is_up = || {
             this.timer.poll_until(deadline, cx).is_ready()
                 || exchange.wire.has_grpc_headers() && Time::now() >= deadline
         };

@@ -2,13 +2,15 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pin_project::pin_project;
-use stormbreak_backoff::internal::{Driver, Messages};
+use stormbreak_backoff::internal::{Driver, Messages, Started};
 use stormbreak_core::internal::{
-    Call, Frame, Inherited, LateOutcome, Membership, RequestOptions, Time, TimeLimit, Verdict,
+    Call, Frame, Inherited, LateOutcome, Local, Membership, RequestOptions, Time, TimeLimit,
+    Verdict, current_hop,
 };
 use tower_service::Service;
 
 use super::policy::DependencyPolicy;
+use crate::dependency::Shared;
 use crate::protocol::{Failure, Protocol};
 use crate::{Cause, Dependency, ErrorMode, Overrides, Rejection, Report};
 
@@ -19,12 +21,41 @@ use crate::{Cause, Dependency, ErrorMode, Overrides, Rejection, Report};
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<S, P, Req, Saved, F> {
     #[pin]
-    driver: Driver<DependencyPolicy, S, Req, Saved, F>,
+    driver: Driver<DependencyPolicy, Unstarted, S, Req, Saved, F>,
     protocol: P,
+}
+
+/// What is kept of a call until its first poll.
+struct Unstarted {
+    shared: Local<Shared>,
     membership: Membership,
     /// What was passed to `send_with`.
     options: RequestOptions,
-    has_started: bool,
+}
+
+impl Unstarted {
+    #[inline(always)]
+    fn start_call<P: Protocol<Req, Res, E>, Req, Res, E>(
+        self,
+        protocol: &P,
+        request: Option<&mut Req>,
+    ) -> Started<DependencyPolicy, P::Saved> {
+        let Self { shared, mut membership, options } = self;
+        let request = request.expect("the preset sends no request before its call starts");
+        let (settings, now) = (&shared.settings, Time::now());
+        let prepared = protocol.prepare(request, settings);
+        let options = options.and(prepared.options);
+        let long_stream = options.long_stream || settings.long_streams;
+        let plan = shared.plan(protocol.replay(), request, &options);
+        let hop = current_hop();
+        let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), now);
+
+        let Frame { mut inherited, stack } = Frame::current();
+        membership.on_poll(&stack);
+        inherited.caller_attempt = inherited.caller_attempt.max(prepared.caller_attempt);
+        let call = Call::start(policy, plan, P::blames_caller, &options, inherited, hop, now);
+        Started { call, id: membership.call, long_stream }
+    }
 }
 
 impl<S, P, Req> ResponseFuture<S, P, Req, P::Saved, S::Future>
@@ -41,14 +72,9 @@ where
         overrides: Overrides,
     ) -> Self {
         let membership = Membership::on_call(&Frame::current().stack);
-        let call = Call::new(DependencyPolicy::new(dependency.for_call()), P::blames_caller);
-        Self {
-            driver: Driver::new(call, membership.call, service, request),
-            protocol,
-            membership,
-            options: overrides.into(),
-            has_started: false,
-        }
+        let start =
+            Unstarted { shared: dependency.for_call(), membership, options: overrides.into() };
+        Self { driver: Driver::new(start, service, request), protocol }
     }
 }
 
@@ -62,36 +88,17 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
+        let this = self.project();
         let protocol = &*this.protocol;
-        let mut started_at = None;
-        let (call, id, request) = this.driver.as_mut().parts();
-        let external = call.policy.shared.settings.external;
-        if !std::mem::replace(this.has_started, true)
-            && let Some(request) = request
-        {
-            let (Frame { mut inherited, stack }, now) = (Frame::current(), Time::now());
-            this.membership.on_poll(&stack);
-            *id = this.membership.call;
-            let settings = &call.policy.shared.settings;
-            let prepared = protocol.prepare(request, settings);
-            let mut options = this.options.and(prepared.options);
-            options.long_stream |= settings.long_streams;
-            inherited.caller_attempt = inherited.caller_attempt.max(prepared.caller_attempt);
-            call.policy.call_started(prepared.host.as_deref(), now);
-            this.driver.as_mut().start(protocol.replay(), &options, inherited, now);
-            started_at = Some(now);
-        }
-
-        this.driver.poll(&Speaking { protocol, external }, started_at, cx)
+        this.driver.poll(&Speaking { protocol }, cx, |unstarted, request| {
+            unstarted.start_call(protocol, request)
+        })
     }
 }
 
 /// A protocol, in the form that the driver needs.
 struct Speaking<'a, P> {
     protocol: &'a P,
-    /// The dependency is a third party, and is sent none of our headers.
-    external: bool,
 }
 
 impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'_, P> {
@@ -107,8 +114,16 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
     }
 
     #[inline]
-    fn stamp(&self, request: &mut Req, inherited: &Inherited, retry_number: u32, now: Time) {
-        if !self.external {
+    fn stamp(
+        &self,
+        host: &DependencyPolicy,
+        request: &mut Req,
+        inherited: &Inherited,
+        retry_number: u32,
+        now: Time,
+    ) {
+        // A third party is sent none of our headers.
+        if !host.shared.settings.external {
             let retry_attempt = retry_number.max(inherited.caller_attempt);
             P::stamp(request, || inherited.deadline.left(now), retry_attempt, inherited);
         }
@@ -137,11 +152,10 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
     #[inline(always)]
     fn output(
         &self,
-        host: &mut DependencyPolicy,
+        host: &DependencyPolicy,
         result: Result<P::Response, Self::Failure>,
         report: Report,
     ) -> Self::Output {
-        host.call_ended();
         let name = &host.shared.telemetry.name;
         match result.and_then(|response| self.protocol.annotate(response, report)) {
             Ok(response) => Ok(response),

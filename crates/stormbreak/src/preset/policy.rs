@@ -28,33 +28,15 @@ pub(crate) struct Controls {
 }
 
 impl DependencyPolicy {
-    #[inline]
-    pub(crate) fn new(shared: Local<Shared>) -> Self {
-        Self { shared, per_host: Rare::NONE, in_flight: None }
-    }
-
-    /// Counts the call, and picks the controls of `host` if it has its own.
+    /// Counts a call, and picks the controls of `host` if it has its own.
     #[inline(always)]
-    pub(crate) fn call_started(&mut self, host: Option<&str>, now: Time) {
-        let shared = &*self.shared;
-        self.in_flight = Some(shared.telemetry.call_started(now));
+    pub(crate) fn start(shared: Local<Shared>, host: Option<&str>, now: Time) -> Self {
+        let per_host = Rare::from(host.map(|host| Box::new(Controls::of_host(&shared, host))));
         shared.budget.count_call(now);
-        if let Some(host) = host {
-            let pause = shared.settings.pause.as_ref().map(|pause| pause.scope(host));
-            let (breaker, limit) = (shared.breaker.scope(host), shared.limit.scope(host));
-            *self.per_host = Some(Box::new(Controls::new(pause.as_ref(), &breaker, &limit)));
-        }
+        Self { in_flight: Some(shared.telemetry.call_started(now)), shared, per_host }
     }
 
-    /// Counts the call as ended. Dropping the policy does this too.
     #[inline(always)]
-    pub(crate) fn call_ended(&mut self) {
-        if let Some(in_flight) = self.in_flight.take() {
-            self.shared.telemetry.call_ended(in_flight);
-        }
-    }
-
-    #[inline]
     fn controls(&self) -> &Controls {
         self.per_host.as_deref().unwrap_or(&self.shared.controls)
     }
@@ -72,20 +54,10 @@ impl Controls {
             limit: limit.gate().clone(),
         }
     }
-}
 
-impl Drop for DependencyPolicy {
-    #[inline]
-    fn drop(&mut self) {
-        #[cold]
-        #[inline(never)]
-        fn end(policy: &mut DependencyPolicy) {
-            policy.call_ended();
-        }
-
-        if self.in_flight.is_some() {
-            end(self);
-        }
+    fn of_host(shared: &Shared, host: &str) -> Self {
+        let pause = shared.settings.pause.as_ref().map(|pause| pause.scope(host));
+        Self::new(pause.as_ref(), &shared.breaker.scope(host), &shared.limit.scope(host))
     }
 }
 
@@ -146,6 +118,14 @@ impl Policy for DependencyPolicy {
 
 impl Host for DependencyPolicy {
     const RUNS_TIMEOUTS: bool = true;
+    const SENDS_IN_CALL: bool = false;
+
+    #[inline(always)]
+    fn call_ended(&mut self) {
+        if let Some(in_flight) = self.in_flight.take() {
+            self.shared.telemetry.call_ended(in_flight);
+        }
+    }
 
     fn name(&self) -> Option<&str> {
         Some(&self.shared.telemetry.name)

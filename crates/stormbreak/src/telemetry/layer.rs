@@ -6,9 +6,10 @@ use std::task::{Context, Poll};
 
 use pin_project::{pin_project, pinned_drop};
 use stormbreak_core::internal::{
-    Decision, Feedback, Frame, Local, Membership, Observed, Observer, Phase, StackLocal, Striped,
+    Decision, Feedback, Frame, Local, Membership, Observed, Observer, Phase, Striped,
     lend_observer, progress_of,
 };
+use stormbreak_core::set_context;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -133,17 +134,13 @@ impl<S: Service<Req>, Req> Service<Req> for TelemetryService<S> {
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let mut frame = Frame::current();
-        let (membership, now) = (Membership::on_call(&frame.stack), frame.stack.now());
-        frame.stack = StackLocal {
-            call: membership.call,
-            now,
-            phase: Phase::Calling,
-            observed: true,
-            ..frame.stack
-        };
+        let above = Frame::current().stack;
+        let (membership, now) = (Membership::on_call(&above), above.now());
         let mut observer = Some(self.layer.observer.local());
-        let inner = lend_observer(&mut observer, || frame.enter(|| self.inner.call(request)));
+        let inner = lend_observer(&mut observer, || {
+            set_context!(call: membership.call, now: now, phase: Phase::Calling, observed: true);
+            self.inner.call(request)
+        });
         let telemetry = self.layer.telemetry.local();
         let call = Counted {
             in_flight: Some(telemetry.call_started(now)),
@@ -198,20 +195,15 @@ impl<F: Future> Future for TelemetryFuture<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let (call, mut frame) = (this.call, Frame::current());
-        this.membership.on_poll(&frame.stack);
+        this.membership.on_poll(&Frame::current().stack);
+        let (call, id) = (this.call, this.membership.call);
         let observed = call.observer.is_some();
-        frame.stack = StackLocal {
-            call: this.membership.call,
-            phase: Phase::Polling,
-            observed,
-            ..frame.stack
-        };
-        call.heard = Feedback::about(this.membership.call);
-
-        let poll_inner = || this.inner.as_pin_mut().map_or(Poll::Pending, |inner| inner.poll(cx));
-        let poll = lend_observer(&mut call.observer, || frame.listen(&mut call.heard, poll_inner));
-        call.progress = progress_of(this.membership.call);
+        call.heard = Feedback::about(id);
+        let poll = lend_observer(&mut call.observer, || {
+            set_context!(call: id, phase: Phase::Polling, observed: observed);
+            call.heard.listen(|| this.inner.as_pin_mut().map_or(Poll::Pending, |it| it.poll(cx)))
+        });
+        call.progress = progress_of(id);
         call.heard.pass_up();
         if poll.is_ready() {
             call.end();

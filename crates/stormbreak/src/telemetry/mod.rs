@@ -147,7 +147,8 @@ impl Telemetry {
         }
         #[cfg(feature = "metrics")]
         if let Some(metrics) = &self.metrics {
-            metrics.attempt_sent(number, call.and_then(|call| call.metrics.as_ref()));
+            metrics
+                .attempt_sent(number, call.and_then(|call| Some(call.metrics.as_ref()?.handles())));
         }
     }
 

@@ -35,7 +35,7 @@ pub(super) struct Metrics {
 }
 
 /// The series that a successful call writes to.
-struct Handles {
+pub(super) struct Handles {
     /// The address of the recorder that they belong to.
     recorder: usize,
     expires: Time,
@@ -53,6 +53,11 @@ pub(super) struct CallMetrics {
 }
 
 impl CallMetrics {
+    #[inline(always)]
+    pub(super) fn handles(&self) -> &Handles {
+        &self.handles
+    }
+
     #[inline]
     pub(super) fn call_ended(self) {
         self.handles.in_flight.decrement(1.0);
@@ -133,9 +138,8 @@ impl Metrics {
         handles
     }
 
-    /// Counts attempt `number`, from 1, of `call`.
-    #[inline]
-    pub(super) fn attempt_sent(self: &Arc<Self>, number: u32, call: Option<&CallMetrics>) {
+    /// Counts attempt `number`, from 1, of the call that has these handles.
+    pub(super) fn attempt_sent(self: &Arc<Self>, number: u32, call: Option<&Handles>) {
         let count = |handles: &Handles| {
             handles.attempts.increment(1);
             match number {
@@ -144,7 +148,7 @@ impl Metrics {
             }
         };
         match call.filter(|_| number == 1) {
-            Some(call) => count(&call.handles),
+            Some(handles) => count(handles),
             None => count(&self.handles(Time::now())),
         }
     }
