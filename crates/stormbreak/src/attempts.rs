@@ -62,7 +62,8 @@ impl Dependency {
     /// [`Outcome::never_sent`], unless `overrides` say that it is safe to repeat.
     pub fn start_call(&self, overrides: Overrides) -> Call {
         let (shared, options, now) = (self.for_call(), overrides.into(), Time::now());
-        let plan = shared.plan(&NO_REQUEST, &mut (), &options);
+        // The call is never hedged, so it must not earn hedges for other calls or set their delay.
+        let plan = engine::Plan::new(shared.backoff.rules(), false, &NO_REQUEST, &mut (), &options);
         let (policy, inherited) =
             (DependencyPolicy::start(shared, None, now), Inherited::current());
         let state = engine::Call::start(

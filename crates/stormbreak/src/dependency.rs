@@ -2,14 +2,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stormbreak_core::internal::{Local, Plan, RequestOptions};
+use stormbreak_core::internal::Local;
 
 use crate::preset::Controls;
 use crate::telemetry::Telemetry;
 use crate::update::Live;
 use crate::{
     BreakerState, CircuitBreaker, DependencyBuilder, DependencyLayer, Generic, Hedging,
-    IdempotencyKeyLayer, InFlightLimit, JitterBackoff, Replay, RetryBudget, SharedPause, Snapshot,
+    IdempotencyKeyLayer, InFlightLimit, JitterBackoff, RetryBudget, SharedPause, Snapshot,
 };
 
 /// The settings and the state for one service that you call. It applies every control in the right
@@ -83,17 +83,6 @@ impl Shared {
             limit,
             telemetry,
         }
-    }
-
-    /// Says what these settings allow to be done with `request`.
-    #[inline(always)]
-    pub(crate) fn plan<Req, R: Replay<Req>>(
-        &self,
-        replay: &R,
-        request: &mut Req,
-        options: &RequestOptions,
-    ) -> Plan<R::Saved> {
-        Plan::new(self.backoff.rules(), self.settings.hedging.is_some(), replay, request, options)
     }
 
     /// The next version, which has other settings and the same state.

@@ -241,3 +241,16 @@ async fn client_that_fails_readiness_for_the_hedge_leaves_the_first_attempt_alon
         assert_eq!(setup.budget.snapshot().retries(), 0);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_driven_by_hand_earn_no_hedges() {
+    let dependency = hedged().dependency();
+    for _ in 0..2 * EARNING_CALLS {
+        let mut call = dependency.start_call(stormbreak::Overrides::new().safe());
+        assert!(call.next_attempt().await.unwrap().finish(GOOD).is_some());
+    }
+    let layer = dependency.generic(SAFE);
+    let client = tower::Layer::layer(&layer, Backend::new(|_| (100, GOOD)));
+    assert_eq!(client.oneshot(()).await.unwrap(), GOOD);
+    assert_eq!(dependency.snapshot().attempts(), 2 * EARNING_CALLS as u64 + 1);
+}

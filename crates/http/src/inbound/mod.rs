@@ -51,7 +51,7 @@ const AHEAD_OF_TONIC: Duration = Duration::from_millis(2);
 ///   answer is 504, or DEADLINE_EXCEEDED for gRPC. The layer adds no error of its own.
 /// - If the request is itself a retry, the calls that its handler makes are not retried.
 /// - A failed response is marked "do not retry" if a call made for it was retried, or was refused by
-///   its budget or breaker, or came back marked.
+///   its budget, breaker or limit, or came back marked.
 ///
 /// Envoy's `x-envoy-expected-rq-timeout-ms` is ignored for gRPC and for a request body that is over
 /// 8 KiB or of unknown length, because Envoy's own timer does not start until the request has ended.

@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 use pin_project::pin_project;
 use stormbreak_backoff::internal::{Driver, Messages, Started};
 use stormbreak_core::internal::{
-    Call, Frame, Inherited, LateOutcome, Local, Membership, RequestOptions, Time, TimeLimit,
+    Call, Frame, Inherited, LateOutcome, Local, Membership, Plan, RequestOptions, Time, TimeLimit,
     Verdict, current_hop,
 };
 use tower_service::Service;
@@ -46,7 +46,8 @@ impl Unstarted {
         let prepared = protocol.prepare(request, settings);
         let options = options.and(prepared.options);
         let long_stream = options.long_stream || settings.long_streams;
-        let plan = shared.plan(protocol.replay(), request, &options);
+        let (rules, is_hedging_on) = (shared.backoff.rules(), settings.hedging.is_some());
+        let plan = Plan::new(rules, is_hedging_on, protocol.replay(), request, &options);
         let hop = current_hop();
         let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), now);
 
