@@ -5,6 +5,7 @@
 
 use stormbreak_core::internal::Time;
 
+use crate::long_queue::{LongQueue, Progress};
 use crate::{MILLISECOND, SECOND};
 
 /// A window closes once it has both this many samples and this length.
@@ -26,7 +27,11 @@ const NARROW: f64 = 0.33;
 /// Widely spread latencies must rise by this factor, compared with the first few slow windows.
 const WIDE_RISE: f64 = 3.0;
 /// Just after a start, throughput is still rising. It is trusted as usual after this many windows.
-const CALM_WINDOWS: u32 = 8;
+const CALM_WINDOWS: u32 = 3;
+/// Failures are evidence at this share of the requests, or at the second if latencies are widely
+/// spread, since some of those run out of time with no queue at all.
+const MANY_FAILED: f64 = 0.25;
+const MANY_FAILED_IF_WIDE: f64 = 0.75;
 const ONSET_WINDOWS: f64 = 3.0;
 /// The baseline follows higher latency this slowly, so that a growing queue does not become normal.
 const BASELINE_RISE_TIME: f64 = (30 * SECOND) as f64;
@@ -51,6 +56,16 @@ pub(crate) struct Congestion {
     pub(crate) latency: f64,
     /// The number of requests in flight that this latency corresponds to, by Little's law.
     pub(crate) concurrency: f64,
+    /// The time that requests have, on average.
+    pub(crate) time_allowed: f64,
+    /// If the queue is long, the least time that it is thought to take. Otherwise zero.
+    pub(crate) expected_wait: f64,
+    /// The queue is long, and has been growing for too long to be a burst.
+    pub(crate) is_lasting: bool,
+    /// The baseline was learned while the server was calm, and not from the start of this queue.
+    pub(crate) knows_baseline: bool,
+    /// So many requests in the window failed that the queue must have outgrown their time.
+    pub(crate) many_failed: bool,
     /// At least a quarter of the requests in the window timed out.
     pub(crate) many_timed_out: bool,
     /// Requests went straight from succeeding quickly to timing out, as they do in an outage.
@@ -70,8 +85,9 @@ pub(crate) struct Detector {
     latency: f64,
     /// How many windows in a row have had a higher latency than the one before.
     rises_in_a_row: u32,
-    /// Whether, in the last window, requests started much faster than they finished.
-    was_piling_up: bool,
+    /// A moving average of the time that requests have.
+    time_allowed: Option<f64>,
+    long_queue: LongQueue,
     /// How many windows the baseline's throughput has been learned from.
     calm_windows: u32,
 }
@@ -113,6 +129,14 @@ impl Window {
         f64::from(self.timeouts) + self.other_failures as f64
     }
 
+    fn failure_share(&self) -> f64 {
+        self.failures() / (self.failures() + f64::from(self.successes))
+    }
+
+    fn progress(&self, length: u64) -> Progress {
+        Progress { successes: self.successes.into(), time: length as f64 }
+    }
+
     fn finished(&self) -> f64 {
         f64::from(self.successes) + self.failures() + self.neutral as f64
     }
@@ -123,11 +147,34 @@ impl Detector {
         self.baseline.map(|baseline| baseline.latency)
     }
 
-    /// Counts a request that has been passed to the handler.
-    pub(crate) fn start(&mut self) {
+    /// Whether the baseline was learned while requests were quick, and not from the start of a queue.
+    fn knows_baseline(&self) -> bool {
+        self.calm_windows >= CALM_WINDOWS
+    }
+
+    /// Counts a request that has been passed to the handler, and had `time_allowed` when it arrived.
+    pub(crate) fn start(&mut self, time_allowed: f64) {
+        let average = self.time_allowed.get_or_insert(time_allowed);
+        *average += (time_allowed - *average) / 32.0;
         if let Some((_, window)) = &mut self.window {
             window.started += 1;
         }
+    }
+
+    /// Reports congestion if there is a queue, and with `in_flight` requests it is too long to ignore.
+    pub(crate) fn long_queue(&mut self, now: Time, in_flight: usize) -> Option<Congestion> {
+        if (in_flight as f64) < MIN_CONCURRENCY {
+            // Whatever queue there was has drained.
+            self.long_queue = LongQueue::default();
+        }
+        let open = self.window.as_ref().map(|(opened, window)| window.progress(now.since(*opened)));
+        self.long_queue.check(in_flight, open.unwrap_or_default())
+    }
+
+    /// Drops the evidence so far, so that another report needs latency to rise again. The requests
+    /// that a lifted limit lets in are not taken for a rise in demand.
+    pub(crate) fn forget_queue(&mut self) {
+        (self.long_queue, self.slowdown, self.calm_windows) = (LongQueue::default(), None, 0);
     }
 
     pub(crate) fn latency(&self) -> f64 {
@@ -180,15 +227,30 @@ impl Detector {
         {
             slowdown.latency = latency;
         }
+        let concurrency = time / length as f64;
+        let congested = (window.successes == 0 || self.shows_queue(&window, length))
+            && concurrency >= MIN_CONCURRENCY;
+        let is_narrow = self.slowdown.is_some_and(|slowdown| slowdown.was_narrow);
+        let many = if is_narrow { MANY_FAILED } else { MANY_FAILED_IF_WIDE };
         let congestion = Congestion {
             latency,
-            concurrency: time / length as f64,
+            concurrency,
+            time_allowed: self.time_allowed.unwrap_or(0.0),
+            expected_wait: 0.0,
+            is_lasting: false,
+            knows_baseline: self.knows_baseline(),
+            many_failed: window.failure_share() >= many,
             last_success_latency: self.last_success_latency,
             many_timed_out: 4 * u64::from(window.timeouts) >= u64::from(samples),
             stalled: window.successes == 0 && self.last_success_latency < latency / 2.0,
         };
-        let congested = window.successes == 0 || self.shows_queue(&window, length);
-        (congested && congestion.concurrency >= MIN_CONCURRENCY).then_some(congestion)
+        if self.slowdown.is_none() {
+            self.long_queue = LongQueue::default();
+        }
+        if self.slowdown.is_some() || congested {
+            self.long_queue.add_window(window.progress(length), congestion, congested);
+        }
+        congested.then_some(congestion)
     }
 
     /// Judges a window that has at least one success, and learns the baseline from it.
@@ -196,6 +258,7 @@ impl Detector {
         let successes = f64::from(window.successes);
         let level =
             Level { latency: window.success_time / successes, rate: successes / length as f64 };
+        let knows_baseline = self.knows_baseline();
         let Some(baseline) = &mut self.baseline else {
             self.baseline = Some(level);
             return false;
@@ -210,11 +273,10 @@ impl Detector {
         }
 
         // A step in latency also makes requests pile up, but it does not raise demand.
-        let piling_up = slow_share >= 0.5
-            && self.calm_windows >= CALM_WINDOWS
+        let surge = slow_share >= 0.5
+            && knows_baseline
             && window.started as f64 >= 2.0 * window.finished()
             && window.started as f64 / length as f64 >= 1.8 * baseline.rate;
-        let surge = std::mem::replace(&mut self.was_piling_up, piling_up) && piling_up;
 
         if slow_share < 0.75 {
             self.slowdown = None;
@@ -251,7 +313,7 @@ impl Slowdown {
         }
         // A deadline or a limit further down stops latency from rising, and fails requests instead.
         let successes = f64::from(window.successes);
-        let failure_share = window.failures() / (window.failures() + successes);
+        let failure_share = window.failure_share();
 
         // A first-in, first-out queue delays every request about equally.
         let variance = window.success_time_squared / successes - level.latency.powi(2);
@@ -259,13 +321,13 @@ impl Slowdown {
         let was_narrow = std::mem::replace(&mut self.was_narrow, narrow);
         if narrow {
             // Failures can go on for hours, and one window in so many is narrow by chance.
-            return rose || was_narrow && failure_share >= 0.25;
+            return rose || was_narrow && failure_share >= MANY_FAILED;
         }
         // Widely spread latencies come from a server that shares its time among all requests, or
         // from a step. After a step the mean rises for a while too, because the slowest requests
         // finish last, but then throughput rises with it.
         let saturated = level.latency >= WIDE_RISE * self.onset.latency
             && self.recent_rate <= 1.15 * self.onset.rate;
-        saturated || failure_share >= 0.75
+        saturated || failure_share >= MANY_FAILED_IF_WIDE
     }
 }

@@ -63,12 +63,15 @@
 //!
 //! [`ShedBuilder::on_event`] passes the same events to your own code.
 
+mod backlog;
 mod detector;
 mod event;
 mod future;
 mod handle;
 mod layer;
 mod limit;
+mod limiting;
+mod long_queue;
 mod machine;
 mod measurement;
 mod message;
@@ -81,6 +84,7 @@ mod settings;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 pub use event::{ShedEvent, ShedReason};
 pub use future::ResponseFuture;

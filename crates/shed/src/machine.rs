@@ -6,29 +6,18 @@ use std::task::Waker;
 use stormbreak_core::Priority;
 use stormbreak_core::internal::Time;
 
+use crate::backlog::{Backlog, SHORT_WAIT};
 use crate::detector::{Congestion, Detector, Ending};
 use crate::limit::{Limit, Verdict};
+use crate::limiting::Limiting;
 use crate::measurement::Sample;
 use crate::queue::{Queue, Rank, Waiter};
 use crate::route_key::RouteKey;
 use crate::routes::Routes;
-use crate::{MILLISECOND, SECOND, ShedEvent, ShedReason, ShedSnapshot};
+use crate::{SECOND, ShedEvent, ShedReason, ShedSnapshot};
 
-/// While shedding, the queue holds as many requests as the server can finish in this time.
-const SHORT_WAIT: u64 = 150 * MILLISECOND;
-/// On a slow server it holds at least this many, and they may wait for as long as that takes.
-const MIN_SHORT_QUEUE: f64 = 8.0;
-/// Shedding stops once nothing has been shed for this long.
-const STOP_SHEDDING_AFTER: u64 = SECOND;
-/// The limit is lifted once nothing has had to wait for this long.
-const LIFT_AFTER: u64 = 2 * SECOND;
-/// It is also lifted if no limited request has ended for this long, or for ten times their latency.
-/// Otherwise handlers that hang for good would hold every place for good.
-const STUCK_AFTER: u64 = 10 * SECOND;
-/// Each request that is lost to a long wait adds this much to a score, and each success takes one
-/// off. So the score grows while more than one request is lost for every ten that succeed.
-const LOSS_WEIGHT: u32 = 10;
-const LOSS_SCORE_TO_SHED: u32 = 5 * LOSS_WEIGHT;
+/// How long a needless limit makes the layer slower to set another.
+const DOUBT: u64 = 60 * SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
@@ -73,6 +62,8 @@ pub(crate) struct Machine {
     /// Watches all routes together, since each alone may have too little traffic to judge.
     whole_server: Detector,
     limiting: Option<Limiting>,
+    /// Until this time, the layer remembers that its last limit was needless.
+    doubts_until: Time,
     queue: Queue,
     /// Decisions about waiting requests that have not collected them yet.
     decided: BTreeMap<u64, Decision>,
@@ -80,46 +71,6 @@ pub(crate) struct Machine {
     admitted: u64,
     shed: u64,
     pub(crate) effects: Effects,
-}
-
-/// The state that exists only while there is a limit.
-#[derive(Debug)]
-struct Limiting {
-    limit: Limit,
-    /// Requests in flight on the routes that the limit applies to.
-    in_flight: usize,
-    queue_last_empty: Time,
-    queue_last_used: Time,
-    last_shed: Time,
-    last_finish: Time,
-    /// A moving average of how long the requests that join the queue are able to wait.
-    patience: Option<f64>,
-    loss_score: u32,
-}
-
-impl Limiting {
-    fn short_queue(&self) -> usize {
-        (self.limit.throughput() * SHORT_WAIT as f64).max(MIN_SHORT_QUEUE) as usize
-    }
-
-    fn short_wait(&self) -> u64 {
-        SHORT_WAIT.max((MIN_SHORT_QUEUE / self.limit.throughput()) as u64)
-    }
-
-    /// A request failed after it had `waited`. If that was only briefly, the queue is not to blame.
-    fn count_loss(&mut self, waited: u64) {
-        if waited > self.short_wait() {
-            self.loss_score = self.loss_score.saturating_add(LOSS_WEIGHT);
-        }
-    }
-
-    /// Whether `queued` requests are more than a burst that the server will work off in time.
-    fn is_overloaded(&self, now: Time, queued: usize, max_wait: u64) -> bool {
-        let time_to_drain = queued as f64 / self.limit.throughput();
-        let too_long = self.patience.is_some_and(|patience| time_to_drain > 0.8 * patience)
-            || now.since(self.queue_last_empty) > max_wait;
-        self.loss_score >= LOSS_SCORE_TO_SHED || too_long && self.limit.is_proven()
-    }
 }
 
 impl Machine {
@@ -130,6 +81,7 @@ impl Machine {
             routes: Routes::default(),
             whole_server: Detector::default(),
             limiting: None,
+            doubts_until: Time(0),
             queue: Queue::default(),
             decided: BTreeMap::new(),
             in_flight: 0,
@@ -154,19 +106,18 @@ impl Machine {
         self.advance(now);
         let Arrival { rank, deadline, .. } = arrival;
         let route = self.routes.resolve(now, arrival.route);
-        let full = self.limiting.as_mut().filter(|limiting| {
-            limiting.in_flight >= limiting.limit.value() && self.routes.get(route).limited.is_some()
-        });
-        let Some(limiting) = full else { return Decision::Run(self.admit(now, route)) };
+        let can_wait = deadline.since(now).min(self.max_wait);
+        if self.limiting.is_none() {
+            self.limit_long_queue(now, route);
+        }
+        let is_limited = self.routes.get(route).limited.is_some();
+        let full = self.limiting.as_mut().filter(|limiting| is_limited && limiting.is_full());
+        let Some(limiting) = full else { return Decision::Run(self.admit(now, route, can_wait)) };
         if limiting.limit.take_probe(now) {
-            return Decision::Run(self.admit(now, route));
+            return Decision::Run(self.admit(now, route, can_wait));
         }
 
-        limiting.queue_last_used = now;
-        let can_wait = deadline.since(now).min(self.max_wait) as f64;
-        let patience = limiting.patience.get_or_insert(can_wait);
-        *patience += (can_wait - *patience) / 32.0;
-        let overloaded = limiting.is_overloaded(now, self.queue.len(), self.max_wait);
+        let overloaded = limiting.join(now, can_wait, self.queue.len(), self.max_wait);
         let short_queue = limiting.short_queue();
         if overloaded || self.queue.len() >= self.max_queue {
             self.start_shedding(now);
@@ -209,15 +160,17 @@ impl Machine {
     /// A handler has ended. `first_poll` is how long it ran before it first had to wait.
     pub(crate) fn finish(&mut self, now: Time, ticket: Ticket, ending: Ending, first_poll: u64) {
         self.advance(now);
-        let latency = now.since(ticket.started) as f64;
+        let (latency, timed_out) = (now.since(ticket.started) as f64, ending == Ending::Timeout);
         let route = self.routes.get(ticket.route);
         self.in_flight -= 1;
         route.in_flight -= 1;
         route.record(now, latency, ending, first_poll);
-        if let Some(limiting) = self.limiting.as_mut().filter(|_| ending == Ending::Timeout) {
-            limiting.count_loss(ticket.waited);
-        }
         let ending = route.detector.discount(latency, ending);
+        let is_sample = matches!(ending, Ending::Success | Ending::Timeout);
+        // A request that used up its time in the layer's own queue says nothing about the server.
+        let short_wait = self.limiting.as_ref().map_or(SHORT_WAIT, Limiting::short_wait);
+        let waited_too_long = timed_out && ticket.waited > short_wait;
+        let ending = if waited_too_long { Ending::Neutral } else { ending };
         let slow = route.detector.is_slow(latency);
         let in_route = route.detector.observe(now, latency, ending);
         let in_server = self.whole_server.observe(now, latency, ending);
@@ -227,28 +180,42 @@ impl Machine {
             limiting.in_flight -= 1;
             limiting.last_finish = now;
             let succeeded = ending == Ending::Success;
-            limiting.loss_score = limiting.loss_score.saturating_sub(succeeded.into());
-            if succeeded || ending == Ending::Timeout {
+            if succeeded {
+                limiting.backlog.count_success();
+            } else if waited_too_long {
+                limiting.backlog.count_loss();
+            }
+            if is_sample {
+                verdict = limiting.limit.observe_trial(now, succeeded, limiting.in_flight);
+            }
+            if is_sample && !waited_too_long && verdict == Verdict::Keep {
                 let (usual, backlog) = (succeeded.then_some(usual), !self.queue.is_empty());
                 let sample = Sample { started: ticket.started, latency, usual, backlog };
                 limiting.limit.shedding = self.queue.is_shedding();
                 verdict = limiting.limit.observe(now, sample, slow);
             }
+            if succeeded && limiting.limit.was_proven_at(ticket.started) {
+                let congested = limiting.limit.latency().max(self.whole_server.latency());
+                limiting.in_flight -= route.free_if_always_slow(congested).unwrap_or(0);
+            }
         } else if let Some(limiting) = &mut self.limiting {
             let congested = limiting.limit.latency().max(self.whole_server.latency());
-            if route.is_new_and_as_slow_as(congested) {
+            // During a trial latency is so high that a route which is always slow would match it.
+            if !limiting.limit.is_on_trial() && route.is_new_and_as_slow_as(congested) {
                 limiting.in_flight += route.limit(congested);
                 limiting.limit.routes_added(now);
             }
         }
         if verdict == Verdict::Keep {
             for (congestion, source) in [(in_route, Some(ticket.route)), (in_server, None)] {
-                if let Some(congestion) = congestion {
+                // Until requests fail, a first limit waits for the queue to become long.
+                let acts = |it: &Congestion| it.many_failed || self.limiting.is_some();
+                if let Some(congestion) = congestion.filter(acts) {
                     self.apply_limit(now, congestion, source);
                 }
             }
         } else {
-            self.lift_limit(verdict == Verdict::DoesNotHelp);
+            self.lift_limit(now, verdict == Verdict::DoesNotHelp);
         }
         self.serve_queue(now);
     }
@@ -256,24 +223,36 @@ impl Machine {
     /// Makes the changes that only take the passing of time.
     pub(crate) fn advance(&mut self, now: Time) {
         let Some(limiting) = &mut self.limiting else { return };
-        if self.queue.is_empty() {
-            limiting.queue_last_empty = now;
-        } else {
-            limiting.queue_last_used = now;
-        }
-        // With more in flight than the limit allows, the backlog behind the layer has not drained.
-        let unused = now.since(limiting.queue_last_used) >= LIFT_AFTER
-            && limiting.in_flight <= limiting.limit.value();
-        let stuck_after = STUCK_AFTER.max((10.0 * limiting.limit.latency()) as u64);
-        if unused || now.since(limiting.last_finish) >= stuck_after {
-            self.lift_limit(false);
+        limiting.note_queue(now, self.queue.is_empty());
+        if limiting.should_lift(now) {
+            self.lift_limit(now, false);
             self.serve_queue(now);
-        } else if now.since(limiting.last_shed) >= STOP_SHEDDING_AFTER {
+        } else if limiting.should_stop_shedding(now) {
             self.stop_shedding();
         }
     }
 
+    /// Sets a limit if the route `id`, or the server as a whole, has a long queue.
+    fn limit_long_queue(&mut self, now: Time, id: u64) {
+        // After a needless limit, the queue must be half as long again.
+        let doubts = now < self.doubts_until;
+        let counted = |in_flight: usize| if doubts { in_flight - in_flight / 3 } else { in_flight };
+        let route = self.routes.get(id);
+        let in_route = route.detector.long_queue(now, counted(route.in_flight));
+        let in_server = self.whole_server.long_queue(now, counted(self.in_flight));
+        for (congestion, source) in [(in_route, Some(id)), (in_server, None)] {
+            if let Some(congestion) = congestion {
+                self.apply_limit(now, congestion, source);
+            }
+        }
+    }
+
     fn apply_limit(&mut self, now: Time, congestion: Congestion, source: Option<u64>) {
+        let is_on_trial = self.limiting.as_ref().is_some_and(|it| it.limit.is_on_trial());
+        // The queue that a trial drains says nothing new about the other routes.
+        if is_on_trial && source.is_some_and(|id| self.routes.get(id).limited.is_some()) {
+            return;
+        }
         let added = self.routes.limit(now, congestion, source);
         if let Some(limiting) = &mut self.limiting {
             if added > 0 {
@@ -282,30 +261,29 @@ impl Machine {
             }
             return;
         }
-        // The congestion describes the requests of `source`, as they were when those that have just
-        // finished were admitted. Scale it up to all of the limited routes.
-        let watched = source.map_or(self.in_flight, |id| self.routes.get(id).in_flight);
-        let scale = (added as f64 / congestion.concurrency.max(watched as f64)).max(1.0);
-        // Timeouts mean that the server can take far less than it has been given.
-        let share = if congestion.many_timed_out { 0.125 } else { 1.0 };
-        let limit = (congestion.concurrency * scale * share).ceil() as usize;
-        self.limiting = Some(Limiting {
-            limit: Limit::new(now, limit, congestion),
-            in_flight: added,
-            queue_last_empty: now,
-            queue_last_used: now,
-            last_shed: now,
-            last_finish: now,
-            patience: None,
-            loss_score: 0,
-        });
-        self.effects.events.push(ShedEvent::Limited { limit });
+        let limit = if congestion.many_failed {
+            // The congestion describes the requests of `source`, as they were when those that have
+            // just finished were admitted. Scale it up to all of the limited routes.
+            let watched = source.map_or(self.in_flight, |id| self.routes.get(id).in_flight);
+            let scale = (added as f64 / congestion.concurrency.max(watched as f64)).max(1.0);
+            // Timeouts mean that the server can take far less than it has been given.
+            let share = if congestion.many_timed_out { 0.125 } else { 1.0 };
+            let value = (congestion.concurrency * scale * share).ceil() as usize;
+            Limit::after_failures(now, value, congestion)
+        } else {
+            Limit::on_trial(now, added, congestion)
+        };
+        self.effects.events.push(ShedEvent::Limited { limit: limit.value() });
+        self.limiting = Some(Limiting::new(now, limit, added));
     }
 
-    fn lift_limit(&mut self, relearn: bool) {
+    fn lift_limit(&mut self, now: Time, relearn: bool) {
         self.stop_shedding();
-        self.limiting = None;
+        if self.limiting.take().is_some_and(|limiting| limiting.was_needless()) {
+            self.doubts_until = now.plus(DOUBT);
+        }
         self.routes.lift_limit(relearn);
+        self.whole_server.forget_queue();
         if relearn {
             self.whole_server = Detector::default();
         }
@@ -330,7 +308,7 @@ impl Machine {
 
     fn stop_shedding(&mut self) {
         if let Some(limiting) = self.limiting.as_mut().filter(|_| self.queue.is_shedding()) {
-            limiting.loss_score = 0;
+            limiting.backlog = Backlog::default();
             self.queue.set_shedding(false);
             self.effects.events.push(ShedEvent::SheddingStopped);
         }
@@ -339,26 +317,27 @@ impl Machine {
     /// Gives each free place to the first waiting request that still has time to use it.
     fn serve_queue(&mut self, now: Time) {
         while let Some(id) = self.queue.first()
-            && self.limiting.as_ref().is_none_or(|state| state.in_flight < state.limit.value())
+            && self.limiting.as_ref().is_none_or(|limiting| !limiting.is_full())
         {
             if self.shed_if_late(now, id).is_some()
                 && let Some(waiter) = self.queue.remove(id)
             {
                 let waited = now.since(waiter.arrived);
-                let ticket = Ticket { waited, ..self.admit(now, waiter.route) };
+                let could_wait = waiter.deadline.since(waiter.arrived).min(self.max_wait);
+                let ticket = Ticket { waited, ..self.admit(now, waiter.route, could_wait) };
                 self.decided.insert(id, Decision::Run(ticket));
                 self.effects.wakers.extend(waiter.waker);
             }
         }
     }
 
-    fn admit(&mut self, now: Time, id: u64) -> Ticket {
+    fn admit(&mut self, now: Time, id: u64, time_allowed: u64) -> Ticket {
         let route = self.routes.get(id);
         self.admitted += 1;
         self.in_flight += 1;
         route.in_flight += 1;
-        route.detector.start();
-        self.whole_server.start();
+        route.detector.start(time_allowed as f64);
+        self.whole_server.start(time_allowed as f64);
         if let Some(limiting) = self.limiting.as_mut().filter(|_| route.limited.is_some()) {
             limiting.in_flight += 1;
         }
@@ -375,7 +354,12 @@ impl Machine {
         } else {
             self.max_wait
         };
-        let last_start = Time(deadline.0.saturating_sub(self.routes.get(route).needs()));
+        let mut needs = self.routes.get(route).needs();
+        if limiting.limit.is_on_trial() {
+            // The route's recent requests met a longer queue than this one will.
+            needs = needs.min(limiting.limit.latency() as u64);
+        }
+        let last_start = Time(deadline.0.saturating_sub(needs));
         let until = last_start.min(arrived.plus(wait));
         if now < until {
             return Some(until);

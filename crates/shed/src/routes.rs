@@ -25,6 +25,8 @@ const TRIVIAL: f64 = MILLISECOND as f64;
 /// A route that takes more than this multiple of the congested latency, such as a long poll, would
 /// hold its places for too long to share a limit with the congested route.
 const MUCH_SLOWER: f64 = 4.0;
+/// A route has stayed slow if its latency is still this share of what it was.
+const STILL_SLOW: f64 = 0.9;
 
 #[derive(Debug, Default)]
 pub(crate) struct Route {
@@ -32,6 +34,8 @@ pub(crate) struct Route {
     pub(crate) in_flight: usize,
     /// While the limit applies to this route, its usual latency from before the limit was set.
     pub(crate) limited: Option<f64>,
+    /// Its latency when it came under the limit, if that was only because it was as slow as the queue.
+    guessed_at: Option<f64>,
     /// A moving average of the latency of successes.
     recent_latency: Option<f64>,
     /// When the last success ended, and its latency.
@@ -72,8 +76,20 @@ impl Route {
     /// Applies the limit to this route, and returns its number of requests in flight.
     pub(crate) fn limit(&mut self, congested_latency: f64) -> usize {
         let usual = self.detector.baseline().or(self.recent_latency);
+        let is_guess =
+            |last: &f64| self.detector.baseline().is_none() && *last >= congested_latency / 2.0;
+        self.guessed_at = self.last_success.map(|(_, latency)| latency).filter(is_guess);
         self.limited = Some(usual.unwrap_or(congested_latency).max(1.0));
         self.in_flight
+    }
+
+    /// Frees this route from the limit if it was put there by a guess, and has stayed as slow as it was
+    /// although the queue has shortened to `latency`. Returns its requests in flight if so.
+    pub(crate) fn free_if_always_slow(&mut self, latency: f64) -> Option<usize> {
+        let (before, recent) = self.guessed_at.zip(self.recent_latency)?;
+        let recent = recent.min(self.last_success?.1);
+        let is_always_slow = recent > MUCH_SLOWER * latency && recent > STILL_SLOW * before;
+        self.limited.take_if(|_| is_always_slow).map(|_| self.in_flight)
     }
 
     /// Whether this route seems to wait in the same queue as the requests that showed `congestion`.
@@ -82,7 +98,8 @@ impl Route {
         let Some(((ended, latency), recent)) = self.last_success.zip(self.recent_latency) else {
             return widespread && congestion.stalled && self.in_flight > 0;
         };
-        let delayed = !congestion.stalled && latency >= congestion.latency / 2.0;
+        let has_slowed = self.detector.baseline().is_none() || self.detector.is_slow(latency);
+        let delayed = !congestion.stalled && has_slowed && latency >= congestion.latency / 2.0;
         let no_news = now.since(ended) as f64 > congestion.latency / 2.0 && recent > TRIVIAL;
         recent <= MUCH_SLOWER * congestion.latency && (delayed || widespread && no_news)
     }
@@ -149,8 +166,11 @@ impl Routes {
     /// Frees every route from the limit. With `relearn`, those routes learn new baselines.
     pub(crate) fn lift_limit(&mut self, relearn: bool) {
         for route in self.table.values_mut() {
-            if route.limited.take().is_some() && relearn {
-                route.detector = Detector::default();
+            if route.limited.take().is_some() {
+                route.detector.forget_queue();
+                if relearn {
+                    route.detector = Detector::default();
+                }
             }
         }
     }

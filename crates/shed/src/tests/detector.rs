@@ -87,6 +87,11 @@ fn latency_that_goes_on_rising_by_half_is_congestion() {
         latency: ms(150.0),
         last_success_latency: ms(150.0),
         concurrency: 60.0,
+        time_allowed: 0.0,
+        expected_wait: 0.0,
+        is_lasting: false,
+        knows_baseline: false,
+        many_failed: false,
         many_timed_out: false,
         stalled: false,
     };
@@ -143,24 +148,21 @@ fn widely_spread_latencies_must_triple_while_throughput_stays_level() {
 }
 
 #[test]
-fn requests_that_pile_up_for_two_windows_after_demand_has_risen_are_congestion() {
+fn requests_that_pile_up_after_demand_has_risen_are_congestion() {
     // The baseline is 20 successes in 50 ms.
     for (calm, started, slow, length, congested) in [
-        (8, 44, 10, 61, true),
-        (7, 44, 10, 55, false),
-        (8, 43, 10, 55, false),
-        (8, 44, 9, 55, false),
-        (8, 44, 10, 62, false),
+        (3, 44, 10, 61, true),
+        (2, 44, 10, 55, false),
+        (3, 43, 10, 55, false),
+        (3, 44, 9, 55, false),
+        (3, 44, 10, 62, false),
     ] {
         let mut feed = Feed::warm();
         (0..calm).for_each(|_| _ = feed.even(20.0));
-        let reports = [(); 2].map(|()| {
-            feed.detector.observe(at(feed.now), 0.0, Neutral);
-            (0..started).for_each(|_| feed.detector.start());
-            let groups = [(1, 1.0, Failure), (slow, 99.0, Success), (20 - slow, 20.0, Success)];
-            feed.window(length, &groups).is_some()
-        });
-        assert_eq!(reports, [false, congested], "{started} {slow} {length}");
+        feed.detector.observe(at(feed.now), 0.0, Neutral);
+        (0..started).for_each(|_| feed.detector.start(0.0));
+        let groups = [(1, 1.0, Failure), (slow, 99.0, Success), (20 - slow, 20.0, Success)];
+        assert_eq!(feed.window(length, &groups).is_some(), congested, "{started} {slow} {length}");
     }
 }
 
@@ -204,5 +206,26 @@ fn nothing_but_timeouts_is_an_outage_if_the_last_success_was_much_faster() {
     for (timeout, stalled) in [(201.0, true), (200.0, false)] {
         let found = Feed::slow().window(50, &[(16, timeout, Timeout)]).unwrap();
         assert_eq!((found.many_timed_out, found.stalled), (true, stalled));
+    }
+}
+
+#[test]
+fn a_queue_is_remembered_until_it_drains_or_requests_are_quick_or_it_is_forgotten() {
+    let ends: [fn(&mut Feed); 3] = [
+        |feed| _ = feed.detector.long_queue(at(feed.now), 2),
+        |feed| _ = feed.even(20.0),
+        |feed| feed.detector.forget_queue(),
+    ];
+    for end in ends {
+        let mut feed = Feed::slow();
+        [3200.0, 0.0].into_iter().for_each(|allowed| feed.detector.start(ms(allowed)));
+        feed.even(122.0);
+        assert_eq!(feed.detector.long_queue(at(feed.now), 9000), None);
+        assert!(feed.even(150.0).is_some() && feed.even(151.0).is_none());
+        assert_eq!(feed.detector.long_queue(at(feed.now), 3), None);
+        let found = feed.detector.long_queue(at(feed.now), 9000).unwrap();
+        assert_eq!((found.latency, found.time_allowed), (ms(151.0), ms(3100.0)));
+        end(&mut feed);
+        assert_eq!(feed.detector.long_queue(at(feed.now), 9000), None);
     }
 }

@@ -1,4 +1,4 @@
-use super::{at, ms};
+use super::{at, congestion, ms};
 use crate::detector::Congestion;
 use crate::limit::{Limit, Verdict};
 use crate::measurement::{Measurement, Sample};
@@ -11,14 +11,8 @@ fn timeout(started: u64) -> Sample {
     Sample { usual: None, ..success(started, 1000.0) }
 }
 
-fn congestion(stalled: bool) -> Congestion {
-    Congestion {
-        latency: ms(100.0),
-        last_success_latency: 0.0,
-        concurrency: 0.0,
-        many_timed_out: stalled,
-        stalled,
-    }
+fn failures(stalled: bool) -> Congestion {
+    Congestion { many_failed: true, many_timed_out: stalled, stalled, ..congestion() }
 }
 
 /// Drives a limit one measurement at a time.
@@ -30,14 +24,18 @@ struct Driver {
 
 impl Driver {
     fn new(value: usize, stalled: bool) -> Self {
-        Self { limit: Limit::new(at(0), value, congestion(stalled)), now: 0, backlog: true }
+        Self {
+            limit: Limit::after_failures(at(0), value, failures(stalled)),
+            now: 0,
+            backlog: true,
+        }
     }
 
-    /// A limit that has settled on a server with 10 workers and 20 ms of work, at 400 ms.
+    /// A limit that has settled on a server with 10 workers and 20 ms of work, at 500 ms.
     fn settled() -> Self {
         let mut driver = Self::new(80, false);
-        let limits = [160.0, 80.0, 40.0, 20.0].map(|latency| driver.measure(latency));
-        assert_eq!(limits, [40, 20, 10, 13].map(Ok));
+        let limits = [160.0, 80.0, 40.0, 20.0, 20.0].map(|latency| driver.measure(latency));
+        assert_eq!(limits, [40, 20, 10, 5, 13].map(Ok));
         driver
     }
 
@@ -70,14 +68,64 @@ fn the_search_ends_a_little_above_the_number_of_workers() {
 }
 
 #[test]
-fn a_search_stops_near_the_baseline_unless_the_layer_is_shedding() {
-    for (latency, expected) in [(22.9, 25), (23.1, 10)] {
-        let mut driver = Driver::new(40, false);
-        assert_eq!([45.0, latency].map(|latency| driver.measure(latency)), [20, expected].map(Ok));
+fn a_search_keeps_its_limit_once_latency_is_near_a_baseline_that_was_learned_in_calm() {
+    for (knows_baseline, latency, expected) in
+        [(true, 40.0, 21), (true, 40.1, 10), (false, 40.0, 10)]
+    {
+        let limit =
+            Limit::after_failures(at(0), 40, Congestion { knows_baseline, ..failures(false) });
+        let mut driver = Driver { limit, now: 0, backlog: true };
+        assert_eq!([80.0, latency].map(|latency| driver.measure(latency)), [20, expected].map(Ok));
     }
+}
+
+#[test]
+fn a_search_of_widely_spread_latencies_ends_when_throughput_falls_by_a_fifth() {
+    for (spread, mean, expected) in [(0.6, 62.0, 10), (0.6, 63.0, 37), (0.4, 63.0, 10)] {
+        let mut driver = Driver::new(40, false);
+        assert_eq!(driver.measure(100.0), Ok(20));
+        for n in 0..20 + 56 {
+            let sample = success(100, mean * [1.0 - spread, 1.0 + spread][n % 2]);
+            driver.limit.observe(at(100), sample, true);
+        }
+        driver.limit.observe(at(200), success(100, mean), true);
+        assert_eq!(driver.limit.value(), expected, "{spread} {mean}");
+    }
+}
+
+#[test]
+fn a_search_that_demand_does_not_fill_waits_and_lifts_the_limit_once_latency_is_low() {
+    let mut driver = Driver::new(80, false);
+    assert_eq!(driver.measure(160.0), Ok(40));
+    driver.backlog = false;
+    assert_eq!(
+        [40.1, 40.0].map(|latency| driver.measure(latency)),
+        [Ok(40), Err(Verdict::NotNeeded)]
+    );
+}
+
+#[test]
+fn a_trial_that_shows_a_queue_keeps_its_limit_until_shedding_and_then_starts_the_search() {
+    for (latency, expected) in [(239.0, 7), (241.0, 30)] {
+        let mut limit = Limit::on_trial(at(0), 90, congestion());
+        assert_eq!((limit.value(), limit.latency().round()), (30, ms(300.0)));
+        for ended in 1..=135 {
+            assert!(limit.is_on_trial() && !limit.is_proven());
+            let in_flight = 90usize.saturating_sub(ended).max(29);
+            assert_eq!(limit.observe_trial(at(10 * ended as u64), true, in_flight), Verdict::Keep);
+        }
+        let mut driver = Driver { limit, now: 1350, backlog: true };
+        assert_eq!((driver.measure(300.0), driver.limit.is_proven()), (Ok(30), true));
+        driver.limit.shedding = true;
+        assert_eq!(driver.measure(latency), Ok(expected));
+    }
+}
+
+#[test]
+fn there_is_no_new_search_while_nothing_is_shed() {
     let mut driver = Driver::settled();
     driver.now = 9000;
-    assert_eq!(driver.measure(26.0), Ok(13), "there is no new search either");
+    assert_eq!(driver.measure(26.0), Ok(13));
     driver.limit.shedding = true;
     assert_eq!([26.0, 12.0].map(|latency| driver.measure(latency)), [6, 3].map(Ok));
 }
@@ -98,7 +146,7 @@ fn halving_helps_only_if_latency_falls_by_a_fifth() {
 }
 
 #[test]
-fn a_failed_trial_is_repeated_once_if_it_was_short_or_routes_were_added() {
+fn a_first_halving_that_does_not_help_is_repeated_once_if_it_was_short_or_routes_were_added() {
     for start in [1799, 9000] {
         let mut driver = Driver::new(80, false);
         driver.now = start;
@@ -136,16 +184,24 @@ fn a_large_fall_in_throughput_starts_a_new_search() {
 #[test]
 fn the_search_is_repeated_after_thirty_times_its_last_step() {
     let mut driver = Driver::settled();
-    (driver.now, driver.limit.shedding) = (3299, true);
+    (driver.now, driver.limit.shedding) = (3399, true);
     assert_eq!([26.0, 26.0, 20.0].map(|latency| driver.measure(latency)), [13, 6, 13].map(Ok));
 }
 
 #[test]
-fn a_run_of_timeouts_cuts_the_limit_to_a_quarter_but_not_below_four() {
+fn a_run_of_timeouts_cuts_the_limit_to_a_quarter_but_not_below_one() {
     let mut driver = Driver::new(100, false);
-    assert_eq!([31, 1, 24, 1, 6, 4].map(|count| driver.time_out(count)), [100, 25, 25, 6, 4, 4]);
-    assert!(driver.limit.is_proven());
-    assert_eq!(Driver::new(2, false).time_out(9), 2);
+    assert_eq!([31, 1, 24, 1, 6, 4].map(|count| driver.time_out(count)), [100, 25, 25, 6, 1, 1]);
+    assert_eq!([3, 1].map(|count| Driver::new(3, false).time_out(count + 2)), [1, 3]);
+}
+
+#[test]
+fn a_cut_after_timeouts_has_helped_if_requests_then_take_much_less_time() {
+    for (latency, expected) in [(599.0, true), (600.0, false)] {
+        let mut driver = Driver::new(100, false);
+        driver.time_out(32);
+        assert_eq!((driver.measure(latency), driver.limit.is_proven()), (Ok(12), expected));
+    }
 }
 
 #[test]
@@ -162,11 +218,14 @@ fn an_outage_is_probed_ten_times_a_second_and_ends_with_a_fast_success() {
     assert_eq!([0, 99, 100].map(|now| limit.take_probe(at(now))), [true, false, true]);
     assert_eq!(limit.observe(at(300), timeout(0), false), Verdict::Keep);
     assert_eq!(limit.observe(at(300), success(0, 300.0), true), Verdict::Keep);
-    assert_eq!(limit.observe(at(300), success(280, 20.0), false), Verdict::Recovered);
+    assert_eq!(limit.observe(at(300), success(280, 20.0), false), Verdict::NotNeeded);
     assert!(!Driver::new(8, false).limit.take_probe(at(999)));
 
-    let mut slow =
-        Limit::new(at(0), 8, Congestion { last_success_latency: ms(300.0), ..congestion(true) });
+    let mut slow = Limit::after_failures(
+        at(0),
+        8,
+        Congestion { last_success_latency: ms(300.0), ..failures(true) },
+    );
     assert_eq!([0, 599, 600].map(|now| slow.take_probe(at(now))), [true, false, true]);
 }
 

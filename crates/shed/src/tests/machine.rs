@@ -38,8 +38,16 @@ impl Rig {
             rig.now += work;
             rig.finish(Ending::Success);
         }
+        // Every other request fails, so the search starts at once, with nothing shed.
+        let mut endings = [Ending::Success, Ending::Failure].into_iter().cycle();
+        while rig.machine.snapshot().limit.is_none() {
+            (0..2).for_each(|_| _ = rig.arrive(normal()));
+            rig.now += work;
+            rig.finish(endings.next().unwrap());
+        }
         let mut searched = false;
         while !searched || rig.machine.snapshot().limit != Some(2) {
+            assert!(rig.machine.snapshot().limit.is_some(), "the limit was lifted");
             searched |= rig.machine.snapshot().limit == Some(1);
             for _ in rig.waiting.len()..2 {
                 rig.arrive(normal());
@@ -164,7 +172,7 @@ fn a_request_waits_only_while_it_has_the_time_that_its_route_needs() {
 }
 
 #[test]
-fn shedding_starts_when_the_queue_would_take_most_of_the_callers_time() {
+fn shedding_starts_when_the_queue_would_take_far_more_than_the_callers_time() {
     let mut rig = Rig::limited(10);
     let hurried = Arrival { deadline: at(rig.now + 1005), ..normal() };
     // The average of the callers' patience must first forget the earlier ones, who had no deadline.
@@ -172,7 +180,7 @@ fn shedding_starts_when_the_queue_would_take_most_of_the_callers_time() {
         let id = rig.wait(hurried);
         rig.machine.leave(at(rig.now), id);
     }
-    for _ in 0..81 {
+    for _ in 0..149 {
         rig.wait(hurried);
     }
     assert!(!rig.is_shedding());
@@ -206,10 +214,10 @@ fn a_timeout_after_a_long_wait_counts_like_a_caller_that_left_and_a_success_offs
 }
 
 #[test]
-fn shedding_starts_when_the_queue_has_not_been_empty_for_the_longest_wait() {
+fn shedding_starts_when_the_queue_has_not_been_empty_for_three_times_the_longest_wait() {
     let mut rig = Rig::limited(10);
     rig.wait(normal());
-    for _ in 0..12 {
+    for _ in 0..36 {
         rig.now += 5000;
         rig.wait(normal());
         rig.finish(Ending::Neutral);

@@ -104,9 +104,29 @@ fn a_limit_covers_the_routes_that_seem_to_share_the_queue() {
                 concurrency: 9.0,
                 many_timed_out: stalled,
                 stalled,
+                ..super::congestion()
             };
             routes.limit(at(1000), congestion, source) == 3
         });
         assert_eq!(limited, expected, "{last:?}");
+    }
+}
+
+#[test]
+fn a_route_that_was_limited_on_a_guess_is_freed_if_it_stays_slow_once_the_queue_is_short() {
+    // The congested latency when it was limited, then its next latency and the queue's.
+    for (congested, next, queue, freed) in [
+        (2000.0, 901.0, 225.0, true),
+        (2001.0, 901.0, 225.0, false),
+        (2000.0, 900.0, 200.0, false),
+        (2000.0, 920.0, 230.0, false),
+    ] {
+        let mut route = Route::default();
+        route.in_flight = 3;
+        route.record(at(0), ms(1000.0), Ending::Success, 0);
+        route.limit(ms(congested));
+        route.record(at(0), ms(next), Ending::Success, 0);
+        assert_eq!(route.free_if_always_slow(ms(queue)), freed.then_some(3), "{next}");
+        assert_eq!(route.limited.is_none(), freed);
     }
 }

@@ -39,6 +39,41 @@ fn latency_that_steps_up_twice_or_rises_gradually_with_no_queue() {
 }
 
 #[test]
+fn latency_that_swells_to_half_the_deadline_and_falls_again_with_no_queue() {
+    for (period, rate) in [(6.0, 300.0), (8.0, 100.0)] {
+        let swell =
+            |time: f64| ((time - 2.0).max(0.0) / period * std::f64::consts::PI).sin().powi(2);
+        let job = |time, random: &mut Random| {
+            Job::unqueued((0.02 + swell(time)) * random.random_range(0.8..1.2))
+        };
+        assert_harmless(seconds(18.0), |_| rate, job);
+    }
+}
+
+#[test]
+fn latency_that_climbs_quickly_to_half_the_deadline_with_no_queue() {
+    for slope in [0.1, 0.3] {
+        let job = |time: f64, _: &mut Random| {
+            Job::unqueued((0.02 + (time - 2.0).max(0.0) * slope).min(1.0))
+        };
+        assert_harmless(seconds(14.0), |_| 200.0, job);
+    }
+}
+
+#[test]
+fn latency_that_climbs_to_near_the_deadline_costs_less_than_two_deadlines_of_requests() {
+    for seed in 0..3 {
+        let job = |time: f64, _: &mut Random| {
+            Job::unqueued((0.02 + (time - 2.0).max(0.0) * 0.2).min(1.7))
+        };
+        let answers = run(Setup { seed, ..seconds(25.0) }, true, |_| 200.0, job);
+        let lost = answers.only(|answer| !answer.succeeded);
+        assert!(lost.count() < 2.0 * 2.0 * 200.0, "{} with seed {seed}", lost.count());
+        assert_eq!(answers.between(16.0, 25.0).success_rate(), 1.0, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_mix_of_very_fast_and_very_slow_requests() {
     for slow_path in ["/report", "/work"] {
         let job = |_, random: &mut Random| match random.random_bool(0.1) {
@@ -51,9 +86,11 @@ fn a_mix_of_very_fast_and_very_slow_requests() {
 
 #[test]
 fn a_burst_that_the_server_can_work_off_before_the_deadline() {
-    let rate = |time| if (2.0..3.0).contains(&time) { 3000.0 } else { 100.0 };
-    let job = |_, random: &mut Random| Job::queued(exponential(random, 0.02));
-    assert_harmless(Setup { deadline: 10.0, ..seconds(12.0) }, rate, job);
+    for burst in [3000.0, 4600.0] {
+        let rate = |time| if (2.0..3.0).contains(&time) { burst } else { 100.0 };
+        let job = |_, random: &mut Random| Job::queued(exponential(random, 0.02));
+        assert_harmless(Setup { deadline: 10.0, ..seconds(14.0) }, rate, job);
+    }
 }
 
 #[test]

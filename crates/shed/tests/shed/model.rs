@@ -230,12 +230,16 @@ impl Answers {
         self.only(|answer| (from..to).contains(&answer.sent))
     }
 
+    pub fn count(&self) -> f64 {
+        self.0.len() as f64
+    }
+
     pub fn successes(&self) -> f64 {
         self.0.iter().filter(|answer| answer.succeeded).count() as f64
     }
 
     pub fn success_rate(&self) -> f64 {
-        self.successes() / self.0.len() as f64
+        self.successes() / self.count()
     }
 
     /// The share of the workers' time that went to requests sent in this period that succeeded.

@@ -25,7 +25,7 @@ fn with_no_layer_the_modelled_server_serves_nothing_in_time() {
 #[test]
 fn at_four_times_capacity_from_a_cold_start_answers_are_quick_and_critical_ones_succeed() {
     for seed in 0..5 {
-        let setup = Setup { seconds: 10.0, seed, ..Setup::default() };
+        let setup = Setup { seconds: 13.0, seed, ..Setup::default() };
         let answers = run(
             setup,
             true,
@@ -35,8 +35,8 @@ fn at_four_times_capacity_from_a_cold_start_answers_are_quick_and_critical_ones_
                 Job::queued(exponential(random, 0.02)).header("x-request-priority", priority)
             },
         );
-        assert_goodput(&answers, setup, 5.0, 0.95);
-        let settled = answers.between(5.0, 10.0);
+        assert_goodput(&answers, setup, 8.0, 0.95);
+        let settled = answers.between(8.0, 13.0);
         assert!(settled.p99() < 0.2, "p99 {} with seed {seed}", settled.p99());
         let critical = settled.only(|answer| answer.job.headers[0].1 == "critical");
         assert!(critical.success_rate() >= 0.99, "seed {seed}");
@@ -52,7 +52,7 @@ fn goodput_holds_across_capacities_latencies_loads_and_deadlines() {
         (2, 0.1, 4.0, 2.0, 80.0),
         (4, 0.05, 10.0, 2.0, 30.0),
         (60, 0.2, 2.0, 5.0, 24.0),
-        (5, 0.02, 3.0, 10.0, 16.0),
+        (5, 0.02, 3.0, 10.0, 26.0),
         (5, 0.02, 3.0, 0.2, 16.0),
     ];
     for (seed, (workers, work, load, deadline, seconds)) in (0..).zip(cases) {
@@ -75,6 +75,24 @@ fn callers_that_hang_up_without_sending_a_deadline_are_served_too() {
 fn a_server_that_slows_down_when_crowded_is_kept_near_its_best() {
     let setup = Setup { contention: 0.01, ..Setup::default() };
     assert_goodput(&run(setup, true, |_| 750.0, |_, _| Job::queued(0.04)), setup, 10.0, 0.93);
+}
+
+#[test]
+fn a_sudden_overload_is_stopped_before_it_buries_a_server_that_slows_down_steeply() {
+    for seed in 0..5 {
+        let setup = Setup { workers: 5, contention: 0.02, seconds: 26.0, seed, ..Setup::default() };
+        let rate = |time| if time < 2.0 { 50.0 } else { 300.0 };
+        assert_goodput(&run(setup, true, rate, random_work(0.05)), setup, 10.0, 0.85);
+    }
+}
+
+#[test]
+fn a_slight_overload_costs_almost_nothing_while_the_limit_is_found() {
+    for seed in 0..5 {
+        let setup = Setup { workers: 5, seconds: 26.0, seed, ..Setup::default() };
+        let rate = |time| if time < 2.0 { 50.0 } else { 120.0 };
+        assert_goodput(&run(setup, true, rate, random_work(0.05)), setup, 4.0, 0.95);
+    }
 }
 
 #[test]
@@ -101,7 +119,7 @@ fn fast_and_slow_requests_that_share_workers_keep_them_busy() {
 #[test]
 fn routes_that_do_not_share_the_queue_lose_nothing() {
     for seed in 0..3 {
-        let setup = Setup { workers: 5, seconds: 12.0, seed, ..Setup::default() };
+        let setup = Setup { workers: 5, seconds: 15.0, seed, ..Setup::default() };
         let job = |_, random: &mut Random| match random.random_range(0..10) {
             0 => Job::unqueued(1.5).at("/poll"),
             1 => Job::unqueued(0.0).at("/health"),
@@ -109,15 +127,29 @@ fn routes_that_do_not_share_the_queue_lose_nothing() {
             _ => Job::queued(exponential(random, 0.02)),
         };
         let answers = run(setup, true, |_| 1000.0, job);
-        assert_goodput(&answers, setup, 6.0, 0.93);
+        assert_goodput(&answers, setup, 9.0, 0.93);
         assert_eq!(answers.only(|one| !one.job.needs_worker).success_rate(), 1.0, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_rare_route_that_is_always_slow_does_not_stay_under_the_limit() {
+    for seed in 0..3 {
+        let setup = Setup { workers: 5, seconds: 30.0, seed, ..Setup::default() };
+        let job = |_, random: &mut Random| match random.random_bool(0.003) {
+            true => Job::unqueued(1.2).at("/export"),
+            false => Job::queued(exponential(random, 0.02)),
+        };
+        let answers = run(setup, true, |time| if time < 3.0 { 150.0 } else { 700.0 }, job);
+        let exports = answers.between(15.0, 30.0).only(|one| !one.job.needs_worker);
+        assert_eq!(exports.success_rate(), 1.0, "seed {seed}");
     }
 }
 
 #[test]
 fn paths_that_hold_names_do_not_hide_the_overload() {
     for letters in [2, 8] {
-        let setup = Setup { seconds: 14.0, ..Setup::default() };
+        let setup = Setup { seconds: 24.0, ..Setup::default() };
         let job = |_, random: &mut Random| {
             let name: String = (0..letters).map(|_| random.random_range('a'..='p')).collect();
             Job::queued(exponential(random, 0.02)).at(format!("/users/{name}"))

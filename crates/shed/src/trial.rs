@@ -1,0 +1,103 @@
+//! Tests whether requests really queue behind the layer, by cutting their number to a third.
+//!
+//! A server with a queue finishes just as many requests after the cut. One that is merely slow
+//! finishes a third as many. The throughput before the cut is measured on the requests that were in
+//! flight, as they end.
+
+use stormbreak_core::internal::Time;
+
+/// The requests in flight are cut to one part in this many.
+const CUT: usize = 3;
+/// There is a queue if throughput after the cut is at least this share of what it was.
+const KEPT_SHARE: f64 = 0.55;
+/// The fewest successes that the throughput after the cut is judged on.
+const MIN_SUCCESSES: usize = 24;
+/// No limit is needed if the requests in flight turn out to take less than this share of the time
+/// that was expected.
+const HARMLESS_SHARE: f64 = 0.625;
+
+#[derive(Debug)]
+pub(crate) struct Trial {
+    started: Time,
+    /// The requests that were in flight at the start, and how long they were thought to take.
+    in_flight: usize,
+    expected_wait: f64,
+    /// The throughput before the cut, in successes a nanosecond, once it is known.
+    before: Option<f64>,
+    /// When the requests in flight had fallen to the limit.
+    drained: Option<Time>,
+    /// Counted from the start, and then again from `drained`.
+    successes: usize,
+    timeouts: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Finding {
+    /// Requests queue, and this many succeed in a nanosecond.
+    Queue {
+        throughput: f64,
+    },
+    NoQueue,
+}
+
+impl Trial {
+    pub(crate) fn new(now: Time, in_flight: usize, expected_wait: f64) -> Self {
+        Self {
+            started: now,
+            in_flight,
+            expected_wait,
+            before: None,
+            drained: None,
+            successes: 0,
+            timeouts: 0,
+        }
+    }
+
+    /// The limit to apply while the trial runs.
+    pub(crate) fn limit(&self) -> usize {
+        self.in_flight.div_ceil(CUT).max(1)
+    }
+
+    /// The first requests to end after the cut were admitted before it, and they and their successors
+    /// end in bunches even with no queue. Two and a half turnovers span the gaps between bunches.
+    fn successes_needed(&self) -> usize {
+        (self.limit().saturating_mul(5) / 2).max(MIN_SUCCESSES)
+    }
+
+    /// Whether the successes have come too slowly for there to be a queue.
+    pub(crate) fn has_failed(&self, now: Time) -> bool {
+        let Some((drained, before)) = self.drained.zip(self.before) else { return false };
+        // The server may have gone on working on the requests that timed out.
+        let work = self.successes_needed().saturating_add(self.timeouts) as f64;
+        now.since(drained) as f64 * KEPT_SHARE * before > work
+    }
+
+    /// Adds a request that succeeded or timed out, after which `in_flight` requests remain.
+    pub(crate) fn observe(
+        &mut self,
+        now: Time,
+        succeeded: bool,
+        in_flight: usize,
+    ) -> Option<Finding> {
+        self.successes += usize::from(succeeded);
+        self.timeouts += usize::from(!succeeded);
+        let since = self.drained.unwrap_or(self.started);
+        let throughput = self.successes as f64 / now.since(since).max(1) as f64;
+        if self.drained.is_some() {
+            let is_done = self.successes >= self.successes_needed();
+            return is_done.then_some(Finding::Queue { throughput });
+        }
+        let has_drained = in_flight <= self.limit();
+        if self.before.is_none() && (has_drained || self.successes + self.timeouts >= self.limit())
+        {
+            if (self.in_flight as f64) < HARMLESS_SHARE * self.expected_wait * throughput {
+                return Some(Finding::NoQueue);
+            }
+            self.before = Some(throughput);
+        }
+        if has_drained {
+            (self.drained, self.successes) = (Some(now), 0);
+        }
+        None
+    }
+}
