@@ -21,6 +21,9 @@ const KEPT_SHARE: f64 = 0.8;
 /// A search also ends when latency is within this factor of the routes' baselines. That spares it the
 /// last halving, which would leave half the server idle.
 const NEAR_BASELINE: f64 = 2.0;
+/// So it does when latencies that a queue had evened out to the first spread reach the second.
+const EVEN_SPREAD: f64 = 0.45;
+const UNEVEN_SPREAD: f64 = 0.65;
 /// The limit is this multiple of the capacity, plus an allowance for measurement error.
 const HEADROOM: f64 = 1.2;
 const MAX_HEADROOM: f64 = 2.0;
@@ -60,6 +63,8 @@ pub(crate) struct Limit {
     /// Whether a search has run to its end.
     has_settled: bool,
     knows_baseline: bool,
+    /// The current search has seen latencies that a queue had evened out.
+    was_even: bool,
     /// The queue had been growing for too long to be a burst.
     is_lasting: bool,
     /// A first halving that does not help is repeated before this time.
@@ -133,6 +138,7 @@ impl Limit {
             throughput: value as f64 / congestion.latency,
             proven_at: None,
             has_settled: false,
+            was_even: false,
             knows_baseline: congestion.knows_baseline,
             is_lasting: congestion.is_lasting,
             second_try_until: Some(now.plus(SHORT_TRY)),
@@ -276,7 +282,10 @@ impl Limit {
         }
         let kept = reading.spread < WIDE_SPREAD || work_rate >= KEPT_SHARE * self.work_rate;
         let has_queue = helped && kept && self.value > 1;
-        if has_queue && !(self.knows_baseline && reading.slowness <= NEAR_BASELINE) {
+        self.was_even |= reading.spread < EVEN_SPREAD;
+        let is_short = self.knows_baseline && reading.slowness <= NEAR_BASELINE
+            || self.was_even && reading.spread > UNEVEN_SPREAD;
+        if has_queue && !is_short {
             self.halve(now, reading, reading.slowness);
             return Verdict::Keep;
         }
@@ -331,7 +340,7 @@ impl Limit {
     }
 
     fn hold(&mut self, now: Time, reading: Reading, steady: Steady) {
-        (self.phase, self.has_settled) = (Phase::Steady(steady), true);
+        (self.phase, self.has_settled, self.was_even) = (Phase::Steady(steady), true, false);
         let capacity = self.work_rate * steady.unloaded;
         // The extra place keeps a server with a single worker busy between requests.
         let value = (steady.headroom * capacity + 1.0).round() as usize;

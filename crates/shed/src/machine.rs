@@ -208,8 +208,10 @@ impl Machine {
         }
         if verdict == Verdict::Keep {
             for (congestion, source) in [(in_route, Some(ticket.route)), (in_server, None)] {
-                // Until requests fail, a first limit waits for the queue to become long.
-                let acts = |it: &Congestion| it.many_failed || self.limiting.is_some();
+                // Until requests fail, a first limit waits for the queue to become long. A queue for
+                // the CPU cannot wait, because it delays every other route too.
+                let is_urgent = ticket.cpu_bound || self.limiting.is_some();
+                let acts = |it: &Congestion| it.many_failed || is_urgent;
                 if let Some(congestion) = congestion.filter(acts) {
                     self.apply_limit(now, congestion, source);
                 }

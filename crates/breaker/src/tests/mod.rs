@@ -2,6 +2,7 @@ mod defaults;
 mod handle;
 mod recovery;
 mod tripping;
+mod waiting;
 
 use std::future::pending;
 use std::pin::Pin;

@@ -52,6 +52,17 @@ impl Driver {
         }
     }
 
+    /// The same with latencies that are `spread` times `mean` either side of it.
+    fn measure_spread(&mut self, mean: f64, spread: f64) -> usize {
+        for n in 0..self.limit.value() + 400 {
+            let sample = success(self.now, mean * [1.0 - spread, 1.0 + spread][n % 2]);
+            self.limit.observe(at(self.now), sample, true);
+        }
+        self.now += 100;
+        self.limit.observe(at(self.now), success(self.now, mean), true);
+        self.limit.value()
+    }
+
     fn time_out(&mut self, count: usize) -> usize {
         for _ in 0..count {
             self.limit.observe(at(self.now), timeout(self.now), true);
@@ -81,15 +92,10 @@ fn a_search_keeps_its_limit_once_latency_is_near_a_baseline_that_was_learned_in_
 
 #[test]
 fn a_search_of_widely_spread_latencies_ends_when_throughput_falls_by_a_fifth() {
-    for (spread, mean, expected) in [(0.6, 62.0, 10), (0.6, 63.0, 37), (0.4, 63.0, 10)] {
+    for (spread, mean, expected) in [(0.6, 62.0, 10), (0.6, 63.0, 34), (0.4, 63.0, 10)] {
         let mut driver = Driver::new(40, false);
         assert_eq!(driver.measure(100.0), Ok(20));
-        for n in 0..20 + 56 {
-            let sample = success(100, mean * [1.0 - spread, 1.0 + spread][n % 2]);
-            driver.limit.observe(at(100), sample, true);
-        }
-        driver.limit.observe(at(200), success(100, mean), true);
-        assert_eq!(driver.limit.value(), expected, "{spread} {mean}");
+        assert_eq!(driver.measure_spread(mean, spread), expected, "{spread} {mean}");
     }
 }
 
@@ -260,4 +266,14 @@ fn a_measurement_ignores_the_previous_limit_and_charges_timeouts_to_the_successe
     let sample = |n| Sample { backlog: n < 6, ..success(100, 20.0) };
     let reading = (0..12).find_map(|n| measurement.add(at(200), sample(n))).unwrap();
     assert_eq!((reading.slowness, reading.latency, reading.backlog), (2.0, ms(40.0), false));
+}
+
+#[test]
+fn a_search_keeps_its_limit_once_latencies_are_no_longer_evened_out_by_a_queue() {
+    for (first, second, expected) in [(0.44, 0.66, 21), (0.46, 0.66, 10), (0.44, 0.64, 10)] {
+        let mut driver = Driver::new(80, false);
+        assert_eq!(driver.measure(400.0), Ok(40));
+        assert_eq!(driver.measure_spread(200.0, first), 20);
+        assert_eq!(driver.measure_spread(100.0, second), expected, "{first} {second}");
+    }
 }

@@ -174,3 +174,38 @@ async fn rare_failures_among_bodies_that_callers_leave_early_do_not_open_it() {
     }
     assert_eq!(rig.announced(), []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn body_that_is_left_early_ends_a_run_unless_it_was_marked() {
+    let neutral = Outcome::neutral();
+    for (outcome, state) in [(neutral, Closed), (neutral.do_not_retry(), Open), (BAD, Open)] {
+        let rig = Rig::new();
+        rig.send(Failure, 100);
+        rig.defer(rig.start(First).unwrap())(outcome);
+        rig.send(Failure, 1);
+        advance(ms(1000)).await;
+        rig.send(Failure, 1);
+        assert_eq!(rig.state(), state, "{outcome:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn body_that_is_dropped_when_its_time_is_up_is_a_timeout() {
+    let rig = Rig::with(CircuitBreaker::builder().streak(1, ms(0)));
+    let body = rig.defer(rig.start(First).unwrap());
+    advance(ms(1)).await;
+    drop(body);
+    assert_eq!(rig.state(), Open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn old_failures_and_new_ones_add_up_to_a_suspected_outage() {
+    for (old, state) in [(8, Closed), (9, Open)] {
+        let rig = Rig::new();
+        rig.send(Failure, old - 3);
+        advance(ms(60_000)).await;
+        rig.send(Failure, 4);
+        rig.send_as(Repeat, Failure, 1);
+        assert_eq!(rig.state(), state, "{old}");
+    }
+}

@@ -118,3 +118,21 @@ async fn open_scope_is_forgotten_once_it_is_idle() {
     advance(ms(1)).await;
     assert!(rig.breaker.circuit().is_forgettable(Time::now()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn first_probe_comes_as_soon_as_the_rate_of_the_failed_calls_allows() {
+    for (gap, soonest, latest) in [(1, 80, 120), (10, 190, 300), (100, 400, 600)] {
+        let rig = Rig::new();
+        rig.fail_until_open(gap).await;
+        let wait = rig.breaker.circuit().admit(Time::now(), First).unwrap_err().retry_after();
+        assert!((ms(soonest)..=ms(latest)).contains(&wait.unwrap()), "{wait:?} at {gap} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn healthy_breaker_does_not_count_what_it_sends() {
+    let rig = Rig::new();
+    let counts_sent = || rig.breaker.circuit().update(Time::now(), |machine| machine.counts_sent());
+    let counted = [Success, Failure, Success].map(|health| (rig.send(health, 1), counts_sent()).1);
+    assert_eq!(counted, [false, true, false]);
+}

@@ -91,3 +91,15 @@ async fn timed_ramp_is_not_skipped_after_a_long_idle_time() {
     let admitted = rig.send(Success, 1000);
     assert!((100..=102).contains(&admitted) && rig.state() == Ramping, "{admitted}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn every_success_counts_for_its_step_however_soon_after_another_it_was_sent() {
+    let rig = ramping().await;
+    advance(ms(10)).await;
+    // The first success of a step may have been sent just after the last one that was noted.
+    rig.end(flood(&rig, 90).await, Success);
+    rig.state();
+    rig.end(flood(&rig, 1).await.pop(), Success);
+    flood(&rig, 99).await;
+    assert_share(&flood(&rig, 99).await, 99, 0.5);
+}

@@ -86,3 +86,28 @@ fn debug_shows_the_settings_in_effect_and_a_bad_update_changes_none() {
          probes: 3, probe_lease: 2s, ramp: 0ns, .. }"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn breaker_that_never_trips_keeps_that_and_its_other_settings_in_a_new_builder() {
+    let first = CircuitBreaker::builder().streak(1, ms(0)).never_trip().build().unwrap();
+    for (builder, state) in [(first.to_builder(), Closed), (first.to_builder().trips(true), Open)] {
+        let rig = Rig::with(builder);
+        rig.send(Failure, 1);
+        assert_eq!(rig.state(), state);
+    }
+    assert!(
+        first.to_builder().check().is_ok() && first.to_builder().window(ms(0)).check().is_err()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_window_decides_how_long_the_old_failures_count() {
+    for (window, state) in [(1000, Closed), (60_000, Open)] {
+        let rig = Rig::with(CircuitBreaker::builder().failure_ratio(0.5).min_attempts(4));
+        rig.send(Failure, 3);
+        rig.breaker.reconfigure(rig.breaker.to_builder().window(ms(window))).unwrap();
+        advance(ms(if state == Open { 30_000 } else { 2000 })).await;
+        rig.send(Failure, 1);
+        assert_eq!(rig.state(), state);
+    }
+}
