@@ -45,7 +45,7 @@ where
     pub(crate) fn start(ready: &mut S, layer: &JitterBackoffLayer<C>, mut request: Req) -> Self {
         let JitterBackoffLayer { settings, classifier } = layer;
         let sent_at = Frame::current().stack.now();
-        let (rules, is_hedging_on) = (settings.backoff.rules(), settings.hedging.is_some());
+        let (rules, is_hedging_on) = (settings.backoff.rules(), settings.hedging().is_some());
         let options = classifier.overrides(&request).into();
         let plan = Plan::new(rules, is_hedging_on, classifier, &mut request, &options);
 

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use stormbreak_core::internal::Budget;
@@ -20,14 +21,35 @@ pub struct JitterBackoffLayer<C> {
 #[derive(Clone, Debug)]
 pub(crate) struct LoopSettings {
     pub(crate) backoff: JitterBackoff,
-    pub(crate) budget: Option<Budget>,
-    pub(crate) hedging: Option<Hedging>,
+    /// These are behind one pointer, because each call clones the settings.
+    optional: Option<Arc<OptionalSettings>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct OptionalSettings {
+    budget: Option<Budget>,
+    hedging: Option<Hedging>,
+}
+
+impl LoopSettings {
+    pub(crate) fn budget(&self) -> Option<&Budget> {
+        self.optional.as_ref()?.budget.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn hedging(&self) -> Option<&Hedging> {
+        self.optional.as_ref()?.hedging.as_ref()
+    }
+
+    fn optional_mut(&mut self) -> &mut OptionalSettings {
+        Arc::make_mut(self.optional.get_or_insert_default())
+    }
 }
 
 impl<C> JitterBackoffLayer<C> {
     /// Retries what `classifier` finds worth retrying and safe to repeat.
     pub fn new(backoff: JitterBackoff, classifier: C) -> Self {
-        Self { settings: LoopSettings { backoff, budget: None, hedging: None }, classifier }
+        Self { settings: LoopSettings { backoff, optional: None }, classifier }
     }
 
     /// Asks this `RetryBudget` before each retry, instead of finding the stack's own.
@@ -36,14 +58,14 @@ impl<C> JitterBackoffLayer<C> {
     /// calls are still counted by a `RetryBudgetLayer`.
     #[must_use]
     pub fn budget(mut self, budget: impl Into<Budget>) -> Self {
-        self.settings.budget = Some(budget.into());
+        self.settings.optional_mut().budget = Some(budget.into());
         self
     }
 
     /// Sends a second attempt when the first is slow. See [`Hedging`].
     #[must_use]
     pub fn hedging(mut self, hedging: Hedging) -> Self {
-        self.settings.hedging = Some(hedging);
+        self.settings.optional_mut().hedging = Some(hedging);
         self
     }
 }

@@ -72,12 +72,12 @@ impl Policy for InStack {
 
     fn budget(&self) -> Option<Budget> {
         let below = || self.budget_below.as_deref().cloned();
-        self.settings.budget.clone().or_else(below).or_else(lent_budget)
+        self.settings.budget().cloned().or_else(below).or_else(lent_budget)
     }
 
     #[inline]
     fn hedger(&self) -> Option<&dyn Hedger> {
-        self.settings.hedging.as_ref().map(|hedging| hedging.hedger())
+        self.settings.hedging().map(|hedging| hedging.hedger())
     }
 
     #[inline]

@@ -1,8 +1,8 @@
 use std::error::Error as StdError;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
+use crate::dependency_name::NameShare;
 use crate::error::{Failure, Summary};
 use crate::{BoxError, Error, ErrorKind, Rejection, Report};
 
@@ -12,7 +12,7 @@ use crate::{BoxError, Error, ErrorKind, Rejection, Report};
 pub struct CallError<E> {
     pub(crate) failure: Result<E, Rejection>,
     pub(crate) report: Report,
-    pub(crate) dependency: Option<Arc<str>>,
+    pub(crate) dependency: Option<NameShare>,
 }
 
 impl<E> CallError<E> {

@@ -1,8 +1,8 @@
 use std::error::Error as StdError;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, iter};
 
+use crate::dependency_name::NameShare;
 use crate::{Rejection, Report, StopReason};
 
 /// Any error, boxed.
@@ -37,7 +37,7 @@ pub enum ErrorKind {
 pub struct Error {
     pub(crate) failure: Failure,
     pub(crate) report: Report,
-    pub(crate) dependency: Option<Arc<str>>,
+    pub(crate) dependency: Option<NameShare>,
 }
 
 #[derive(Debug)]

@@ -1,5 +1,4 @@
-use std::sync::Arc;
-
+use crate::dependency_name::DependencyName;
 use crate::rejection::OwnError;
 use crate::{BoxError, CallError, Error, ErrorKind, Rejection, Report};
 
@@ -28,7 +27,7 @@ pub trait ErrorMode<E>: sealed::Sealed {
     fn reported(
         error: Self::Error,
         _report: Option<Report>,
-        _dependency: Option<&Arc<str>>,
+        _dependency: Option<&DependencyName>,
     ) -> Self::Error {
         error
     }
@@ -60,12 +59,17 @@ impl<E: Into<BoxError>> ErrorMode<E> for WrapError {
         OwnError::find(error)
     }
 
-    fn reported(error: Error, report: Option<Report>, dependency: Option<&Arc<str>>) -> Error {
-        Error {
-            report: report.unwrap_or(error.report),
-            dependency: error.dependency.or_else(|| dependency.cloned()),
-            ..error
+    #[inline(always)]
+    fn reported(
+        mut error: Error,
+        report: Option<Report>,
+        dependency: Option<&DependencyName>,
+    ) -> Error {
+        error.report = report.unwrap_or(error.report);
+        if let (None, Some(name)) = (&error.dependency, dependency) {
+            error.dependency = Some(name.share());
         }
+        error
     }
 }
 
@@ -99,11 +103,11 @@ impl<E> ErrorMode<E> for TypedError {
     fn reported(
         error: CallError<E>,
         report: Option<Report>,
-        dependency: Option<&Arc<str>>,
+        dependency: Option<&DependencyName>,
     ) -> CallError<E> {
         CallError {
             report: report.unwrap_or(error.report),
-            dependency: dependency.cloned(),
+            dependency: dependency.map(DependencyName::share),
             ..error
         }
     }

@@ -9,6 +9,7 @@ mod classify;
 pub mod context;
 pub mod control;
 mod convert;
+mod dependency_name;
 mod engine;
 mod error;
 mod error_mode;

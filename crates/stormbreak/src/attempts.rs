@@ -137,7 +137,7 @@ impl Call {
                 }
             }
         };
-        let name = &self.state.policy.shared.telemetry.name;
+        let name = &self.state.policy.shared.telemetry.name_for_errors;
         Err(<WrapError as ErrorMode<Error>>::reported(failure, self.ended, Some(name)))
     }
 

@@ -1,7 +1,7 @@
 //! The first poll of a call, which starts it and sends its first attempt.
 //!
 //! The call's state stays in local variables for as long as all goes well. The compiler then knows that
-//! there has been no earlier attempt, and leaves out every check for one. That halves the cost of a call.
+//! there has been no earlier attempt, and leaves out every check for one. That saves a third of a call's cost.
 
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;

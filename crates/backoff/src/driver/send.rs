@@ -1,8 +1,7 @@
 //! Sends one lane's request and polls its attempt.
 //!
-//! A first poll runs [`Parts::send`], [`Parts::poll_attempt`] and [`Parts::output`] on state that is
-//! still in local variables. So they are inlined, and pass no reference to that state to any function
-//! that is not.
+//! A first poll runs [`Parts::send`] and [`Parts::poll_attempt`] on state that is still in local
+//! variables. So they are inlined, and pass no reference to that state to any function that is not.
 
 use std::task::{Context, Poll};
 

@@ -76,7 +76,8 @@ fn messages_name_the_cause_and_leave_the_inner_error_to_source() {
     assert_eq!(Error::new("/login?token=1").to_string(), "call failed");
     let refused = || io::Error::new(io::ErrorKind::ConnectionRefused, "/login?token=1");
     let named = |error: Error, attempts, stop| {
-        let (report, name) = (report(attempts, stop), "payments".into());
+        let (report, name) =
+            (report(attempts, stop), crate::internal::DependencyName::new("payments"));
         <WrapError as ErrorMode<Error>>::reported(error, Some(report), Some(&name)).to_string()
     };
     for (error, attempts, stop, message) in [

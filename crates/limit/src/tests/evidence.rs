@@ -98,3 +98,25 @@ fn window_lasts_one_round_trip_at_most_and_reports_its_means() {
     assert_eq!((it.timeout_share, it.share_below_mark), (0.5, 0.5));
     assert_eq!((it.length, it.successes, it.had_rejections), (2.0, 3.0, false));
 }
+
+#[test]
+fn mark_is_the_latency_of_the_last_rise() {
+    assert_eq!(after_three_steps(2.0, 2.0, 0.0).mark(), 0.4);
+}
+
+#[test]
+fn span_of_a_run_is_measured_from_its_own_start_and_short_runs_lower_the_usual_length() {
+    let mut timeouts = Timeouts::default();
+    (0..10).for_each(|_| timeouts.add(&timeout(100.0)));
+    assert!(!timeouts.has_reached(0.0, TIME_LIMIT));
+    timeouts.end_run();
+    timeouts.end_run();
+    assert_eq!(timeouts.unlikely_run(), 10.0 * (1.0 + 1.25 * 0.875));
+}
+
+#[test]
+fn window_has_had_rejections_if_their_total_has_grown() {
+    let mut window = Window::new(0.0, Totals { rejections: 7, ..Totals::default() });
+    window.add(&success(0.0, 1.0, 1.0), 0.0);
+    assert!(window.close(1.0, Totals { rejections: 8, ..Totals::default() }).had_rejections);
+}

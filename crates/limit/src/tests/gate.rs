@@ -1,4 +1,5 @@
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use stormbreak_core::control::{AttemptEnd, AttemptStart, Control};
@@ -203,4 +204,106 @@ async fn full_map_forgets_only_scopes_that_are_neither_used_nor_engaged() {
     assert!(is_main("other"));
     advance(MS).await;
     assert!(!is_main("other"));
+}
+
+#[test]
+fn reasons_have_the_names_that_logs_and_dashboards_use() {
+    use LimitReason::*;
+    let names =
+        [GrowingQueue, Timeouts, Recovered, NoEffect, Idle, SwitchedOff].map(|it| it.to_string());
+    assert_eq!(
+        names,
+        ["growing_queue", "timeouts", "recovered", "no_effect", "idle", "switched_off"]
+    );
+}
+
+#[test]
+fn handle_reports_its_settings() {
+    let limit = InFlightLimit::builder().max_in_flight(7).adaptive(false).build().unwrap();
+    assert_eq!((limit.max_in_flight(), limit.is_adaptive()), (Some(7), false));
+    let limit = InFlightLimit::default();
+    assert_eq!((limit.max_in_flight(), limit.is_adaptive()), (None, true));
+    assert_eq!(limit.snapshot().rejections(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn growing_queue_of_successes_engages_the_limit_and_is_announced_with_its_figures() {
+    let (limit, changes) = with_changes();
+    // Each 10 ms, two attempts arrive and one is served.
+    let mut queue = std::collections::VecDeque::new();
+    while !limit.snapshot().is_engaged() {
+        for _ in 0..2 {
+            advance(5 * MS).await;
+            queue.push_back(admit(&limit).unwrap());
+        }
+        queue.pop_front().unwrap().end(Outcome::success());
+        assert!(queue.len() < 220, "it did not engage");
+    }
+    assert!(limit.gate().blocks_hedges());
+    limit.set_adaptive(false);
+    assert!(!limit.gate().blocks_hedges());
+
+    let [engaged, released] = &changes.lock().unwrap()[..] else { panic!("{changes:?}") };
+    assert_eq!((engaged.reason(), engaged.in_flight()), (LimitReason::GrowingQueue, queue.len()));
+    assert!((100..=103).contains(&engaged.throughput()), "{engaged:?}");
+    assert!((180..=186).contains(&engaged.limit().unwrap()), "{engaged:?}");
+    assert_eq!((released.is_engaged(), released.limit()), (false, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn calm_limit_still_notices_timeouts() {
+    let limit = InFlightLimit::default();
+    admit(&limit).unwrap().end(Outcome::success());
+    for _ in 0..2 {
+        assert!(!limit.snapshot().is_engaged());
+        end_ten_late(&limit, Outcome::timeout()).await;
+    }
+    assert!(limit.snapshot().is_engaged());
+}
+
+#[tokio::test(start_paused = true)]
+async fn attempt_that_is_not_sent_gives_its_place_back() {
+    let limit = InFlightLimit::builder().max_in_flight(1).build().unwrap();
+    limit.gate().release(admit(&limit).unwrap().1);
+    assert!(limit.snapshot().in_flight() == 0 && admit(&limit).is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn subscribers_hear_changes_while_they_live_and_the_first_names_the_limit() {
+    let (limit, heard) = (InFlightLimit::default(), Arc::new(Mutex::new(Vec::new())));
+    let [first, _second, _third] = ["first", "second", "third"].map(|name| {
+        let heard = heard.clone();
+        let listener: Arc<crate::shared::Listener> =
+            Arc::new(move |_| heard.lock().unwrap().push(name));
+        limit.subscribe(&name.into(), &listener);
+        listener
+    });
+    drop(first);
+    engage(&limit).await;
+    assert_eq!(*heard.lock().unwrap(), ["second", "third"]);
+    assert_eq!(limit.gate().shared.name(), Some("first"));
+}
+
+#[test]
+fn layer_is_ready_only_when_its_service_is() {
+    struct NeverReady;
+
+    impl Service<()> for NeverReady {
+        type Response = ();
+        type Error = std::io::Error;
+        type Future = std::future::Pending<std::io::Result<()>>;
+
+        fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<std::io::Result<()>> {
+            Poll::Pending
+        }
+
+        fn call(&mut self, (): ()) -> Self::Future {
+            std::future::pending()
+        }
+    }
+
+    let classifier = Classifier::new(|_: &Result<(), std::io::Error>| Outcome::success());
+    let mut service =
+        InFlightLimitLayer::new(InFlightLimit::default(), classifier).layer(NeverReady);
+    assert!(service.poll_ready(&mut Context::from_waker(Waker::noop())).is_pending());
 }

@@ -196,3 +196,32 @@ fn limit_grows_from_the_trimmed_value_when_the_trim_ends() {
     limiter.note_in_flight(6.0, 0.0, &scale_with_baseline(0.0));
     assert_eq!(limiter.limit(), 100.0);
 }
+
+#[test]
+fn burst_target_comes_back_for_one_time_limit_only() {
+    let mut limiter = engaged(80.0);
+    limiter.note_in_flight(10.0, 0.0, &scale_with_baseline(0.0));
+    observe(&mut limiter, window(12.0, 100.0, 1.0));
+    assert_eq!(limiter.limit(), 110.0);
+}
+
+#[test]
+fn trim_ends_when_most_attempts_time_out_and_starts_again_a_time_limit_later() {
+    let full = |closed| Summary { successes: 200.0, ..window(closed, 100.0, 1.0) };
+    for (closed, is_trimmed) in [(9.0, false), (10.0, true)] {
+        let mut limiter = engaged(1000.0);
+        observe(&mut limiter, full(5.2));
+        observe(&mut limiter, Summary { timeout_share: 0.6, ..window(7.0, 1000.0, 1.0) });
+        assert_eq!(limiter.limit(), 100.0);
+        observe(&mut limiter, full(closed));
+        assert_eq!(limiter.limit() == 50.0, is_trimmed, "{closed}");
+    }
+}
+
+#[test]
+fn trim_goes_on_while_its_cap_is_what_keeps_latency_low() {
+    let mut limiter = engaged(1000.0);
+    observe(&mut limiter, Summary { successes: 200.0, ..window(5.2, 100.0, 1.0) });
+    observe(&mut limiter, Summary { successes: 200.0, ..window(8.0, 50.0, 0.5) });
+    assert_eq!(limiter.limit(), 25.0);
+}

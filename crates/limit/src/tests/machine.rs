@@ -147,3 +147,25 @@ fn machine_is_calm_after_ten_seconds_of_quick_successes() {
         assert_eq!(machine.is_calm(), is_calm, "at {sent}");
     }
 }
+
+#[test]
+fn growth_is_forgotten_after_a_gap_in_the_samples() {
+    for (gap, engages) in [(0.0, true), (10.0, false)] {
+        let mut machine = alert();
+        let transition = (0..16).find_map(|n| {
+            let latency = 0.5 / f64::from(8 >> (n / 4));
+            let ended = f64::from(n) / 16.0 + if n >= 8 { gap } else { 0.0 };
+            machine.observe(&success(ended - latency, 500.0 * latency, latency), totals(5000))
+        });
+        assert_eq!(transition.is_some(), engages);
+    }
+}
+
+#[test]
+fn attempts_in_flight_are_given_twice_the_time_limit_before_evidence_is_forgotten() {
+    let mut machine = Machine::default();
+    for sent in (0..10).map(f64::from) {
+        machine.observe(&Sample { ended: sent + 5.0, time_limit: 5.0, ..timeout(sent) }, totals(9));
+    }
+    assert_eq!([28.9, 29.0].map(|now| machine.forget_if_idle(now, 1).is_some()), [false, true]);
+}

@@ -43,3 +43,14 @@ fn higher_latency_becomes_the_baseline_after_a_minute() {
     scale.learn_baseline(&window(60.1, 10.0, 1.0));
     assert_eq!(scale.baseline(), 1.0);
 }
+
+#[test]
+fn ages_are_measured_from_the_last_change_and_not_from_time_zero() {
+    let mut scale = Scale::default();
+    scale.set_baseline(100.0, 0.1);
+    scale.learn_baseline(&window(101.0, 10.0, 1.0));
+    assert_eq!(scale.baseline(), 0.1);
+    scale.note_time_limit(100.0, 5.0);
+    scale.note_time_limit(119.9, 1.0);
+    assert_eq!(scale.time_limit(), 5.0);
+}

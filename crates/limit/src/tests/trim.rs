@@ -77,3 +77,33 @@ fn fall_that_follows_no_cut_raises_the_cap_for_one_step_only() {
     assert_eq!(observe(&mut trim, 5.0, 125.0, 1.0, 200.0), 800.0);
     assert_eq!(observe(&mut trim, 7.9, 400.0, 1.0, 200.0), 200.0);
 }
+
+#[test]
+fn postponed_step_forgets_its_successes_but_still_waits_for_a_cut_to_show() {
+    let mut trim = Trim::starting_at(0.0);
+    observe(&mut trim, 1.0, 200.0, 0.5, 199.0);
+    trim.postpone(1.0);
+    assert!(observe(&mut trim, 2.0, 200.0, 0.5, 199.0).is_infinite());
+
+    let mut trim = after_first_cut();
+    trim.postpone(1.0);
+    assert_eq!(observe(&mut trim, 1.75, 100.0, 1.0, 200.0), 100.0);
+}
+
+#[test]
+fn windows_are_ignored_until_a_raised_cap_has_had_time_to_show() {
+    for (closed, expected) in [(3.75, 500.0), (3.76, 1600.0)] {
+        let mut trim = after_first_cut();
+        assert_eq!(observe(&mut trim, 3.0, 100.0, 0.5, 200.0), 500.0);
+        assert_eq!(observe(&mut trim, closed, 100.0, 2.0, 200.0), expected);
+    }
+}
+
+#[test]
+fn latency_above_a_second_is_believed_for_as_many_round_trips() {
+    for (closed, expected) in [(12.9, 2000.0), (13.0, 1000.0)] {
+        let mut trim = after_first_cut();
+        assert_eq!(observe(&mut trim, 3.0, 100.0, 2.0, 200.0), 2000.0);
+        assert_eq!(observe(&mut trim, closed, 2000.0, 5.0, 200.0), expected);
+    }
+}

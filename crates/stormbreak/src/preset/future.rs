@@ -157,7 +157,7 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         result: Result<P::Response, Self::Failure>,
         report: Report,
     ) -> Self::Output {
-        let name = &host.shared.telemetry.name;
+        let name = &host.shared.telemetry.name_for_errors;
         match result.and_then(|response| self.protocol.annotate(response, report)) {
             Ok(response) => Ok(response),
             Err(failure) => Err(P::Mode::reported(failure, Some(report), Some(name)).into()),

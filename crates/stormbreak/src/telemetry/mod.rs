@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 
 use stormbreak_breaker::BreakerChange;
 use stormbreak_breaker::internal::Listener as BreakerListener;
-use stormbreak_core::internal::{Decision, Observer, Tally, Time, require};
+use stormbreak_core::internal::{Decision, DependencyName, Observer, Tally, Time, require};
 use stormbreak_limit::LimitChange;
 use stormbreak_limit::internal::Listener as LimitListener;
 
@@ -46,6 +46,7 @@ pub(crate) struct Watched {
 
 pub(crate) struct Telemetry {
     pub(crate) name: Arc<str>,
+    pub(crate) name_for_errors: DependencyName,
     hooks: Vec<Arc<Hook>>,
     #[cfg(feature = "metrics")]
     metrics: Option<Arc<metrics::Metrics>>,
@@ -93,6 +94,7 @@ impl Telemetry {
         let telemetry = Arc::new_cyclic(|own: &Weak<Self>| Self {
             #[cfg(feature = "metrics")]
             metrics: has_metrics.then(|| metrics::Metrics::new(&name, watched.clone())),
+            name_for_errors: DependencyName::new(&name),
             name,
             hooks,
             listeners: (
