@@ -34,7 +34,7 @@
 //! - Too many calls in a row have failed for chance to explain it. That is 10 calls for a dependency
 //!   that is usually healthy, about 40 for one that has lately failed 80% of them, and never more
 //!   than 1,000. A request counts once, however often it is retried or redelivered.
-//! - The failed attempts were sent over at least 1 s.
+//! - The failed attempts were sent over at least 1 s, and did not all come back as errors at once.
 //! - At least 95% of the calls that were sent in that time have failed, or the failures are timeouts.
 //!   Errors tend to come back sooner than successes, so a pending attempt is not taken for a failure.
 //!

@@ -16,6 +16,9 @@ const MOST_FAILURES: u64 = 1000;
 /// The attempts of the run must have been sent over at least this long. Shorter failures are blips,
 /// which are left to the retry budget.
 const SHORTEST_OUTAGE: u64 = SECOND;
+/// Errors must also have come back over this long. A server that starts to shed load refuses its whole
+/// queue at once, and goes on answering other calls.
+const SHORTEST_SILENCE: u64 = SECOND / 10;
 /// The percentage of the attempts sent during the run that must have failed.
 const FAILED_PERCENT: u64 = 95;
 /// How much of the estimate of the usual failure rate is kept at each success.
@@ -41,6 +44,7 @@ struct Run {
     failures: u64,
     first_sent: Time,
     last_sent: Time,
+    first_failed: Time,
     last_failed: Time,
     sent_before_last_failure: u64,
     stretch: Stretch,
@@ -100,6 +104,7 @@ impl OutageDetector {
             failures: 0,
             first_sent: sent_at,
             last_sent: sent_at,
+            first_failed: now,
             last_failed: now,
             sent_before_last_failure: sent,
             stretch: Stretch { sent_before: sent, ..Stretch::default() },
@@ -128,9 +133,14 @@ impl OutageDetector {
     pub(super) fn reason_to_open(&self, sent: u64) -> Option<OpenReason> {
         let run = self.run.as_ref()?;
         let lasting = run.last_sent.since(run.first_sent);
-        (lasting >= SHORTEST_OUTAGE && self.is_conclusive(run.failures, sent)).then(|| {
-            OpenReason::Streak { failures: run.failures, lasting: Duration::from_nanos(lasting) }
-        })
+        let was_silent = run.last_failed.since(run.first_failed) >= SHORTEST_SILENCE
+            || run.stretch.timed_out > 0;
+        (lasting >= SHORTEST_OUTAGE && was_silent && self.is_conclusive(run.failures, sent)).then(
+            || OpenReason::Streak {
+                failures: run.failures,
+                lasting: Duration::from_nanos(lasting),
+            },
+        )
     }
 
     /// Whether `failures` in a row are too many for chance, with too few attempts still pending for

@@ -16,7 +16,7 @@ use stormbreak_core::internal::{Decision, DependencyName, Observer, Tally, Time,
 use stormbreak_limit::LimitChange;
 use stormbreak_limit::internal::Listener as LimitListener;
 
-use crate::{BuildError, CircuitBreaker, InFlightLimit, RetryBudget};
+use crate::{BuildError, CircuitBreaker, ErrorKind, InFlightLimit, RetryBudget};
 pub use event::Event;
 pub use layer::{TelemetryBuilder, TelemetryFuture, TelemetryLayer, TelemetryService};
 pub use snapshot::Snapshot;
@@ -60,6 +60,8 @@ pub(crate) struct Telemetry {
     hedges: AtomicU64,
     refused: Counts,
     rejected: Counts,
+    /// Not in `rejected`, because in an outage every core adds to it for every call.
+    rejected_by_breaker: Tally,
     transitions: Counts,
 }
 
@@ -108,6 +110,7 @@ impl Telemetry {
             hedges: AtomicU64::new(0),
             refused: Counts::default(),
             rejected: Counts::default(),
+            rejected_by_breaker: Tally::default(),
             transitions: Counts::default(),
         });
         if let Some(breaker) = &watched.breaker {
@@ -168,7 +171,10 @@ impl Telemetry {
                 Event::RetryRefused { reason, cause }
             }
             Decision::Rejected { kind } => {
-                self.rejected.add(kind as usize);
+                match kind {
+                    ErrorKind::CircuitOpen => self.rejected_by_breaker.add(),
+                    _ => self.rejected.add(kind as usize),
+                }
                 Event::Rejected { kind }
             }
         });
@@ -200,6 +206,8 @@ impl Telemetry {
         let calls_ended = self.calls_ended.sum();
         fence(Ordering::Acquire);
         let calls = self.calls.sum();
+        let mut rejected = self.rejected.read();
+        rejected[ErrorKind::CircuitOpen as usize] = self.rejected_by_breaker.sum();
         let mut attempts = self.retries.read();
         attempts[1] = self.first_attempts.sum();
         Snapshot {
@@ -208,7 +216,7 @@ impl Telemetry {
             attempts,
             hedges: self.hedges.load(Ordering::Relaxed),
             refused: self.refused.read(),
-            rejected: self.rejected.read(),
+            rejected,
             transitions: self.transitions.read(),
         }
     }

@@ -209,3 +209,18 @@ async fn old_failures_and_new_ones_add_up_to_a_suspected_outage() {
         assert_eq!(rig.state(), state, "{old}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn queue_that_is_refused_all_at_once_is_no_outage_unless_failures_go_on() {
+    for (later, state) in [(99, Closed), (100, Open)] {
+        let (rig, mut queued) = (Rig::new(), Vec::new());
+        for _ in 0..30 {
+            queued.extend(rig.start(First));
+            advance(ms(50)).await;
+        }
+        rig.end(queued, Failure);
+        advance(ms(later)).await;
+        rig.send(Failure, 1);
+        assert_eq!(rig.state(), state);
+    }
+}
