@@ -101,7 +101,8 @@ impl Route {
         let has_slowed = self.detector.baseline().is_none() || self.detector.is_slow(latency);
         let delayed = !congestion.stalled && has_slowed && latency >= congestion.latency / 2.0;
         let no_news = now.since(ended) as f64 > congestion.latency / 2.0 && recent > TRIVIAL;
-        recent <= MUCH_SLOWER * congestion.latency && (delayed || widespread && no_news)
+        let usual = self.detector.baseline().unwrap_or(recent);
+        usual <= MUCH_SLOWER * congestion.latency && (delayed || widespread && no_news)
     }
 }
 

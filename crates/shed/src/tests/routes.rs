@@ -130,3 +130,15 @@ fn a_route_that_was_limited_on_a_guess_is_freed_if_it_stays_slow_once_the_queue_
         assert_eq!(route.limited.is_none(), freed);
     }
 }
+
+#[test]
+fn a_route_with_a_baseline_shares_the_queue_if_it_has_slowed_down_however_much() {
+    for (baseline, last, expected) in [(20.0, 900.0, 3), (200.0, 200.0, 0), (401.0, 900.0, 0)] {
+        let mut routes = Routes::default();
+        let route = routes.get(1);
+        route.in_flight = 3;
+        (0..10).for_each(|n| _ = route.detector.observe(at(10 * n), ms(baseline), Ending::Success));
+        route.record(at(1000), ms(last), Ending::Success, 0);
+        assert_eq!(routes.limit(at(1000), super::congestion(), Some(9)), expected, "{baseline}");
+    }
+}
