@@ -21,13 +21,14 @@
 //!
 //! # How it works
 //!
-//! 1. There is no limit until a route's latency is well above its usual value and still rising.
-//!    Time spent waiting for a CPU counts as latency.
-//! 2. The layer then limits how many requests run at once on the affected routes. It lowers the
-//!    limit for as long as that lowers latency. If it does not, the limit is lifted.
+//! 1. There is no limit until a route's latency is well above its usual value, still rising, and about
+//!    to cause timeouts. Time spent waiting for a CPU counts as latency.
+//! 2. The layer then limits how many requests run at once on the affected routes. If that lowers
+//!    throughput, there was no queue, and the limit is lifted.
 //! 3. Requests over the limit wait in a queue, so a burst is delayed but not refused.
 //! 4. Once the queue is longer than callers can wait, the layer sheds. It keeps only a short queue,
-//!    and refuses lower priorities first, then retries, then higher cohorts.
+//!    and refuses lower priorities first, then retries, then higher cohorts. It also lowers the limit
+//!    for as long as that lowers latency.
 //!
 //! A shed request gets 503 with `retry-after`, or UNAVAILABLE with a pushback over gRPC. Its handler
 //! never runs. The layer adds no error of its own and starts no task.

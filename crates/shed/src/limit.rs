@@ -203,9 +203,10 @@ impl Limit {
         now: Time,
         succeeded: bool,
         in_flight: usize,
+        queued: usize,
     ) -> Verdict {
         let Phase::Trial(trial) = &mut self.phase else { return Verdict::Keep };
-        match trial.observe(now, succeeded, in_flight) {
+        match trial.observe(now, succeeded, in_flight, queued) {
             Some(Finding::NoQueue) => return Verdict::NotNeeded,
             Some(Finding::Queue { throughput }) => {
                 (self.phase, self.throughput) = (Phase::Absorbing, throughput);

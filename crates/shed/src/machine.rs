@@ -186,7 +186,12 @@ impl Machine {
                 limiting.backlog.count_loss();
             }
             if is_sample {
-                verdict = limiting.limit.observe_trial(now, succeeded, limiting.in_flight);
+                verdict = limiting.limit.observe_trial(
+                    now,
+                    succeeded,
+                    limiting.in_flight,
+                    self.queue.len(),
+                );
             }
             if is_sample && !waited_too_long && verdict == Verdict::Keep {
                 let (usual, backlog) = (succeeded.then_some(usual), !self.queue.is_empty());

@@ -12,7 +12,7 @@ const CUT: usize = 3;
 const KEPT_SHARE: f64 = 0.55;
 /// The fewest successes that the throughput after the cut is judged on.
 const MIN_SUCCESSES: usize = 24;
-/// No limit is needed if the requests in flight turn out to take less than this share of the time
+/// No limit is needed if all of the requests turn out to take less than this share of the time
 /// that was expected.
 const HARMLESS_SHARE: f64 = 0.625;
 
@@ -72,12 +72,14 @@ impl Trial {
         now.since(drained) as f64 * KEPT_SHARE * before > work
     }
 
-    /// Adds a request that succeeded or timed out, after which `in_flight` requests remain.
+    /// Adds a request that succeeded or timed out, after which `in_flight` requests remain behind the
+    /// layer and `queued` wait in it.
     pub(crate) fn observe(
         &mut self,
         now: Time,
         succeeded: bool,
         in_flight: usize,
+        queued: usize,
     ) -> Option<Finding> {
         self.successes += usize::from(succeeded);
         self.timeouts += usize::from(!succeeded);
@@ -90,7 +92,9 @@ impl Trial {
         let has_drained = in_flight <= self.limit();
         if self.before.is_none() && (has_drained || self.successes + self.timeouts >= self.limit())
         {
-            if (self.in_flight as f64) < HARMLESS_SHARE * self.expected_wait * throughput {
+            if (self.in_flight.max(in_flight + queued) as f64)
+                < HARMLESS_SHARE * self.expected_wait * throughput
+            {
                 return Some(Finding::NoQueue);
             }
             self.before = Some(throughput);

@@ -317,7 +317,8 @@ fn a_shedding_dependency_refuses_low_priority_routes_first() {
     };
     // Of the 200 a second that can be served, 133 go to the first route and the rest to the second.
     // The low route succeeds only before the surge, which is 8% of its calls.
-    assert_within(&share(0), 0.98, 1.0);
+    // The first route loses a few calls too, in the second before the limit is set.
+    assert_within(&share(0), 0.96, 1.0);
     assert_within(&share(1), 0.5, 0.6);
     assert_within(&share(2), 0.07, 0.13);
     assert_eq!(run(&text), result, "the same seed gives the same result");

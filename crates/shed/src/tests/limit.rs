@@ -118,7 +118,10 @@ fn a_trial_that_shows_a_queue_keeps_its_limit_until_shedding_and_then_starts_the
         for ended in 1..=135 {
             assert!(limit.is_on_trial() && !limit.is_proven());
             let in_flight = 90usize.saturating_sub(ended).max(29);
-            assert_eq!(limit.observe_trial(at(10 * ended as u64), true, in_flight), Verdict::Keep);
+            assert_eq!(
+                limit.observe_trial(at(10 * ended as u64), true, in_flight, 0),
+                Verdict::Keep
+            );
         }
         let mut driver = Driver { limit, now: 1350, backlog: true };
         assert_eq!((driver.measure(300.0), driver.limit.is_proven()), (Ok(30), true));

@@ -7,7 +7,7 @@ fn drained(timeouts: usize) -> Trial {
     let mut trial = Trial::new(at(0), 90, ms(800.0));
     for ended in 1..=60 {
         let succeeded = ended <= 60 - timeouts;
-        assert_eq!(trial.observe(at(10 * ended as u64), succeeded, 90 - ended), None);
+        assert_eq!(trial.observe(at(10 * ended as u64), succeeded, 90 - ended, 0), None);
     }
     trial
 }
@@ -20,17 +20,17 @@ fn the_limit_is_a_third_of_what_was_in_flight_and_never_zero() {
 #[test]
 fn two_and_a_half_turnovers_of_successes_show_a_queue_and_its_throughput() {
     let mut trial = drained(0);
-    assert_eq!(trial.observe(at(700), false, 29), None);
-    assert_eq!((0..74).find_map(|_| trial.observe(at(700), true, 29)), None);
+    assert_eq!(trial.observe(at(700), false, 29, 0), None);
+    assert_eq!((0..74).find_map(|_| trial.observe(at(700), true, 29, 0)), None);
     let throughput = 75.0 / ms(750.0);
-    assert_eq!(trial.observe(at(1350), true, 29), Some(Finding::Queue { throughput }));
+    assert_eq!(trial.observe(at(1350), true, 29, 0), Some(Finding::Queue { throughput }));
 }
 
 #[test]
 fn a_small_limit_needs_twenty_four_successes() {
     let mut trial = Trial::new(at(0), 3, 0.0);
-    assert_eq!([2, 1].map(|in_flight| trial.observe(at(10), true, in_flight)), [None, None]);
-    assert_eq!((1..).find(|_| trial.observe(at(20), true, 0).is_some()), Some(24));
+    assert_eq!([2, 1].map(|in_flight| trial.observe(at(10), true, in_flight, 0)), [None, None]);
+    assert_eq!((1..).find(|_| trial.observe(at(20), true, 0, 0).is_some()), Some(24));
 }
 
 #[test]
@@ -45,9 +45,11 @@ fn a_trial_fails_once_throughput_cannot_reach_55_percent_of_what_it_was() {
 
 #[test]
 fn a_trial_ends_early_if_the_requests_in_flight_need_much_less_time_than_expected() {
-    for (first_third_took, expected) in [(166, Some(Finding::NoQueue)), (167, None)] {
+    for (first_third_took, queued, expected) in
+        [(166, 30, Some(Finding::NoQueue)), (166, 31, None), (167, 0, None)]
+    {
         let mut trial = Trial::new(at(0), 90, ms(800.0));
-        assert_eq!((1..30).find_map(|ended| trial.observe(at(1), true, 90 - ended)), None);
-        assert_eq!(trial.observe(at(first_third_took), true, 60), expected);
+        assert_eq!((1..30).find_map(|ended| trial.observe(at(1), true, 90 - ended, 0)), None);
+        assert_eq!(trial.observe(at(first_third_took), true, 60, queued), expected);
     }
 }
