@@ -1,4 +1,5 @@
 mod context;
+mod engine;
 mod errors;
 mod time;
 mod timer;
