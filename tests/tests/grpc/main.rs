@@ -7,6 +7,7 @@ mod hops;
 mod inbound;
 mod retries;
 mod server;
+mod shedding;
 mod stacks;
 mod streams;
 mod transport;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 
-use stormbreak_core::control::{AttemptStart, Control};
-use stormbreak_core::internal::{Inherited, Time, TimeLimit};
+use stormbreak_core::control::{AttemptEnd, AttemptStart, Control};
+use stormbreak_core::internal::{Inherited, Time, TimeLimit, nanos};
 
 use super::*;
 use crate::control::BreakerControl;
@@ -59,4 +59,17 @@ async fn attempt_is_still_admitted_after_its_wait_only_if_the_breaker_has_not_ch
     assert!(control.still_admits(&permit));
     breaker.force_open();
     assert!(!control.still_admits(&permit));
+}
+
+#[tokio::test(start_paused = true)]
+async fn wait_that_follows_admission_counts_as_the_attempts_time_too() {
+    let breaker = CircuitBreaker::builder().streak(1, ms(0)).build().unwrap();
+    let control = BreakerControl(breaker.circuit().local());
+    let limit = TimeLimit::call(Time::now(), nanos(ms(1000)));
+    let mut permit = control.admit(&AttemptStart::new(limit, 0, Inherited::current())).unwrap();
+    control.note_waiting(&mut permit, Time::now());
+    advance(ms(990)).await;
+    let rest = TimeLimit::call(Time::now(), limit.allowed).within(limit.ends);
+    control.record(permit, &AttemptEnd::dropped(rest, limit.ends));
+    assert_eq!(breaker.state(), Open);
 }

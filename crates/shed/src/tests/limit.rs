@@ -280,3 +280,12 @@ fn a_search_keeps_its_limit_once_latencies_are_no_longer_evened_out_by_a_queue()
         assert_eq!(driver.measure_spread(100.0, second), expected, "{first} {second}");
     }
 }
+
+#[test]
+fn a_limit_knows_when_it_was_proven_and_whether_it_has_settled() {
+    let mut driver = Driver::new(80, false);
+    assert!(!driver.limit.is_on_trial() && !driver.limit.was_proven_at(at(9999)));
+    assert_eq!([160.0, 80.0].map(|latency| driver.measure(latency)), [40, 20].map(Ok));
+    assert_eq!([199, 200].map(|started| driver.limit.was_proven_at(at(started))), [false, true]);
+    assert!(!driver.limit.has_settled() && Driver::settled().limit.has_settled());
+}

@@ -60,3 +60,11 @@ fn a_queue_of_one_second_is_long_while_that_is_less_than_a_third_of_the_time_all
     });
     assert_eq!(waits, [None, Some(1000.0), Some(1000.0), None, None, Some(7200.0)]);
 }
+
+#[test]
+fn a_long_queue_says_whether_it_has_lasted() {
+    for (window, is_lasting) in [(1000.0, false), (1001.0, true)] {
+        let found = after(&[(100.0, window); 2]).check(500, Progress::default());
+        assert_eq!(found.unwrap().is_lasting, is_lasting);
+    }
+}

@@ -266,3 +266,23 @@ fn another_route_runs_while_the_limit_is_full() {
     let health = Arrival { route: RouteKey::new("GET", "/health"), ..normal() };
     assert!(matches!(Rig::shedding(10).arrive(health), Decision::Run(_)));
 }
+
+#[test]
+fn requests_that_have_waited_too_long_for_the_short_queue_go_as_soon_as_shedding_starts() {
+    let mut rig = Rig::limited(10);
+    let old = [(); 3].map(|()| rig.wait(normal()));
+    rig.abandon(5, 151);
+    rig.wait(normal());
+    assert_eq!((rig.machine.snapshot().shed, rig.machine.snapshot().queued), (old.len() as u64, 1));
+}
+
+#[test]
+fn slow_handlers_are_given_ten_times_their_latency_before_they_count_as_hung() {
+    let mut rig = Rig::limited(600);
+    rig.wait(normal());
+    let limits = [11_999, 12_001].map(|later| {
+        rig.machine.advance(at(rig.now + later));
+        rig.machine.snapshot().limit
+    });
+    assert_eq!(limits, [Some(2), None]);
+}

@@ -36,3 +36,12 @@ fn a_content_type_that_only_resembles_grpc_is_plain_http() {
         assert_eq!(grpc_content_type(&headers), None);
     }
 }
+
+#[test]
+fn reasons_have_the_names_that_metrics_and_alerts_use() {
+    use crate::ShedReason::{Deadline, Overloaded, QueueFull};
+    assert_eq!(
+        [Overloaded, Deadline, QueueFull].map(|it| it.to_string()),
+        ["overloaded", "deadline", "queue_full"]
+    );
+}

@@ -2,10 +2,13 @@
 
 mod backlog;
 mod detector;
+mod engaging;
 mod limit;
 mod long_queue;
 mod machine;
 mod message;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod routes;
 mod trial;
 

@@ -142,3 +142,17 @@ fn a_route_with_a_baseline_shares_the_queue_if_it_has_slowed_down_however_much()
         assert_eq!(routes.limit(at(1000), super::congestion(), Some(9)), expected, "{baseline}");
     }
 }
+
+#[test]
+fn lifting_the_limit_frees_its_routes_and_can_make_them_learn_again() {
+    for relearn in [false, true] {
+        let mut routes = Routes::default();
+        (0..10).for_each(|n| {
+            _ = routes.get(1).detector.observe(at(10 * n), ms(20.0), Ending::Success)
+        });
+        routes.limit(at(1000), super::congestion(), Some(1));
+        routes.lift_limit(relearn);
+        let route = routes.get(1);
+        assert_eq!((route.limited, route.detector.baseline().is_none()), (None, relearn));
+    }
+}

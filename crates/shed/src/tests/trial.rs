@@ -53,3 +53,10 @@ fn a_trial_ends_early_if_the_requests_in_flight_need_much_less_time_than_expecte
         assert_eq!(trial.observe(at(first_third_took), true, 60, queued), expected);
     }
 }
+
+#[test]
+fn timeouts_count_toward_the_first_third_but_not_toward_its_throughput() {
+    let mut trial = Trial::new(at(0), 90, ms(800.0));
+    assert_eq!((1..30).find_map(|ended| trial.observe(at(1), ended > 9, 90 - ended, 0)), None);
+    assert_eq!(trial.observe(at(116), true, 60, 0), Some(Finding::NoQueue));
+}

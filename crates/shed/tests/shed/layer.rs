@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use http::{Request, Response};
 use stormbreak_core::Priority;
+use stormbreak_core::context::{self, Hop};
 use stormbreak_shed::{ShedBuilder, ShedEvent, ShedLayer, ShedReason};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -132,4 +133,17 @@ async fn a_handler_that_panics_gives_its_place_back() {
     let handler = service_fn(async |_| -> Result<Response<()>, Infallible> { panic!("a bug") });
     assert!(tokio::spawn(layer.layer(handler).oneshot(Request::new(()))).await.is_err());
     assert_eq!((layer.snapshot().admitted(), layer.snapshot().in_flight()), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_is_shed_before_a_first_attempt_and_an_inherited_priority_counts() {
+    let handler = service_fn(|_| pending::<Result<Response<String>, Infallible>>());
+    let layer = full(ShedLayer::builder().max_queue(1)).await;
+    let call = || layer.layer(handler).oneshot(Request::new(()));
+    let first = send(&layer, &[("x-request-cohort", "127")]);
+    sleep(MS).await;
+    assert_eq!(Hop::new(None, 1).scope(call()).await.unwrap().status(), 503);
+    assert!(!first.is_finished());
+    let _critical = tokio::spawn(context::with_priority(Priority::Critical, call()));
+    assert_eq!(first.await.unwrap().extensions().get(), Some(&ShedReason::QueueFull));
 }
