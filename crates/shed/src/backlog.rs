@@ -34,7 +34,7 @@ pub(crate) fn short_wait(throughput: f64) -> u64 {
 #[derive(Debug, Default)]
 pub(crate) struct Backlog {
     /// A moving average of how long the requests that join the queue are able to wait.
-    patience: Option<f64>,
+    callers_time: Option<f64>,
     long_since: Option<Time>,
     loss_score: u32,
 }
@@ -43,15 +43,16 @@ impl Backlog {
     /// Notes a request that can wait for `can_wait`, and joins a queue that will take `time_to_drain`.
     /// Returns whether that queue is more than a burst that the server will work off in time.
     pub(crate) fn join(&mut self, now: Time, can_wait: f64, time_to_drain: f64) -> bool {
-        let patience = self.patience.get_or_insert(can_wait);
-        *patience += (can_wait - *patience) / 32.0;
-        if time_to_drain < NO_LONGER_LONG * *patience {
+        let callers_time = self.callers_time.get_or_insert(can_wait);
+        *callers_time += (can_wait - *callers_time) / 32.0;
+        if time_to_drain < NO_LONGER_LONG * *callers_time {
             self.long_since = None;
-        } else if time_to_drain > LONG * *patience {
+        } else if time_to_drain > LONG * *callers_time {
             self.long_since.get_or_insert(now);
         }
-        let has_lasted = self.long_since.is_some_and(|since| now.since(since) as f64 > *patience);
-        has_lasted || time_to_drain > HOPELESS * *patience
+        let has_lasted =
+            self.long_since.is_some_and(|since| now.since(since) as f64 > *callers_time);
+        has_lasted || time_to_drain > HOPELESS * *callers_time
     }
 
     /// Counts a request that failed after a long wait.

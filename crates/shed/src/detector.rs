@@ -32,6 +32,8 @@ const CALM_WINDOWS: u32 = 3;
 /// spread, since some of those run out of time with no queue at all.
 const MANY_FAILED: f64 = 0.25;
 const MANY_FAILED_IF_WIDE: f64 = 0.75;
+/// In a queue, timeouts take less than this many times as long as the successes beside them.
+const HUNG: f64 = 3.0;
 const ONSET_WINDOWS: f64 = 3.0;
 /// The baseline follows higher latency this slowly, so that a growing queue does not become normal.
 const BASELINE_RISE_TIME: f64 = (30 * SECOND) as f64;
@@ -129,8 +131,17 @@ impl Window {
         f64::from(self.timeouts) + self.other_failures as f64
     }
 
+    /// Whether a tenth of the requests or more timed out, and took far longer than the successes.
+    fn has_hung_shard(&self) -> bool {
+        let (successes, timeouts) = (f64::from(self.successes), f64::from(self.timeouts));
+        9.0 * timeouts >= successes
+            && self.timeout_time * successes > HUNG * self.success_time * timeouts
+    }
+
     fn failure_share(&self) -> f64 {
-        self.failures() / (self.failures() + f64::from(self.successes))
+        let hung = if self.has_hung_shard() { self.timeouts } else { 0 };
+        let failures = self.failures() - f64::from(hung);
+        failures / (failures + f64::from(self.successes))
     }
 
     fn progress(&self, length: u64) -> Progress {
@@ -244,10 +255,10 @@ impl Detector {
             many_timed_out: 4 * u64::from(window.timeouts) >= u64::from(samples),
             stalled: window.successes == 0 && self.last_success_latency < latency / 2.0,
         };
-        if self.slowdown.is_none() {
+        // Hung requests are in flight too, and would be taken for a long queue.
+        if window.has_hung_shard() || self.slowdown.is_none() && !congested {
             self.long_queue = LongQueue::default();
-        }
-        if self.slowdown.is_some() || congested {
+        } else {
             self.long_queue.add_window(window.progress(length), congestion, congested);
         }
         congested.then_some(congestion)

@@ -21,10 +21,11 @@
 //!
 //! # How it works
 //!
-//! 1. There is no limit until a route's latency is well above its usual value, still rising, and about
-//!    to cause timeouts. Time spent waiting for a CPU counts as latency.
+//! 1. There is no limit until a route's latency is well above its usual value and still rising, and
+//!    either the queue has become long or requests are failing. Time spent waiting for a CPU counts as
+//!    latency.
 //! 2. The layer then limits how many requests run at once on the affected routes. If that lowers
-//!    throughput, there was no queue, and the limit is lifted.
+//!    throughput and not latency, there was no queue, and the limit is lifted.
 //! 3. Requests over the limit wait in a queue, so a burst is delayed but not refused.
 //! 4. Once the queue is longer than callers can wait, the layer sheds. It keeps only a short queue,
 //!    and refuses lower priorities first, then retries, then higher cohorts. It also lowers the limit

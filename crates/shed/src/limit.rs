@@ -1,5 +1,6 @@
 //! Finds the number of requests that the server can work on at once.
 //!
+//! A [trial](crate::trial) first shows that there is such a number, unless requests are already failing.
 //! Above that number, latency is proportional to the limit and throughput is constant. Below it,
 //! latency is constant. So the limit is halved until latency stops falling, which gives the latency
 //! with no queue. That latency times the best throughput is the server's capacity, by Little's law.
@@ -10,7 +11,7 @@ use stormbreak_core::internal::Time;
 use crate::SECOND;
 use crate::detector::Congestion;
 use crate::measurement::{Measurement, Reading, Sample};
-use crate::trial::{Finding, Trial};
+use crate::trial::{Ended, Finding, Trial};
 
 /// Halving the limit helped if latency fell below this share of what it was.
 const HELPED: f64 = 0.8;
@@ -21,7 +22,8 @@ const KEPT_SHARE: f64 = 0.8;
 /// A search also ends when latency is within this factor of the routes' baselines. That spares it the
 /// last halving, which would leave half the server idle.
 const NEAR_BASELINE: f64 = 2.0;
-/// So it does when latencies that a queue had evened out to the first spread reach the second.
+/// A queue evens latencies out. So a search also ends when their spread, having been below the first of
+/// these, is above the second.
 const EVEN_SPREAD: f64 = 0.45;
 const UNEVEN_SPREAD: f64 = 0.65;
 /// The limit is this multiple of the capacity, plus an allowance for measurement error.
@@ -120,7 +122,7 @@ pub(crate) enum Verdict {
 impl Limit {
     /// A limit for `in_flight` requests that seem to be queueing, but have not begun to fail.
     pub(crate) fn on_trial(now: Time, in_flight: usize, congestion: Congestion) -> Self {
-        let trial = Trial::new(now, in_flight, congestion.expected_wait);
+        let trial = Trial::new(now, in_flight, congestion);
         let limit = Self::after_failures(now, trial.limit(), congestion);
         let throughput = congestion.concurrency / congestion.latency;
         Self { phase: Phase::Trial(trial), throughput, ..limit }
@@ -174,8 +176,9 @@ impl Limit {
         self.has_settled
     }
 
-    pub(crate) fn has_failed_trial(&self, now: Time) -> bool {
-        matches!(&self.phase, Phase::Trial(trial) if trial.has_failed(now))
+    /// When a running trial fails, unless more requests end before then.
+    pub(crate) fn trial_fails_at(&self) -> Time {
+        if let Phase::Trial(trial) = &self.phase { trial.fails_at() } else { Time::NEVER }
     }
 
     /// The mean latency under the limit.
@@ -196,17 +199,11 @@ impl Limit {
         due.map(|next| *next = now.plus(self.probe_interval)).is_some()
     }
 
-    /// Tells a running trial of a request that ended, after which `in_flight` remain. The same request
-    /// goes to [`observe`](Self::observe) too, unless it ran out of time because it had waited.
-    pub(crate) fn observe_trial(
-        &mut self,
-        now: Time,
-        succeeded: bool,
-        in_flight: usize,
-        queued: usize,
-    ) -> Verdict {
+    /// Tells a running trial of a request that ended. The same request goes to
+    /// [`observe`](Self::observe) too, unless it ran out of time because it had waited.
+    pub(crate) fn observe_trial(&mut self, now: Time, ended: Ended) -> Verdict {
         let Phase::Trial(trial) = &mut self.phase else { return Verdict::Keep };
-        match trial.observe(now, succeeded, in_flight, queued) {
+        match trial.observe(now, ended) {
             Some(Finding::NoQueue) => return Verdict::NotNeeded,
             Some(Finding::Queue { throughput }) => {
                 (self.phase, self.throughput) = (Phase::Absorbing, throughput);

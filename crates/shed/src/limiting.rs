@@ -93,7 +93,12 @@ impl Limiting {
         // With more in flight than the limit allows, the queue behind the layer has not drained.
         let is_unused =
             now.since(self.queue_last_used) >= LIFT_AFTER && self.in_flight <= self.limit.value();
+        is_unused || now >= self.lifts_at()
+    }
+
+    /// When the limit is lifted if no request ends before then.
+    pub(crate) fn lifts_at(&self) -> Time {
         let stuck_after = STUCK_AFTER.max((10.0 * self.limit.latency()) as u64);
-        is_unused || now.since(self.last_finish) >= stuck_after || self.limit.has_failed_trial(now)
+        self.last_finish.plus(stuck_after).min(self.limit.trial_fails_at())
     }
 }

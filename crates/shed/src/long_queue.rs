@@ -13,10 +13,10 @@ const LONG: f64 = 0.8;
 const LONG_IF_LASTING: f64 = 0.7;
 /// A queue is lasting once requests have been slow for this many times as long as they are allowed.
 const LASTING: f64 = 2.0;
-/// A queue of this length is long too, while it takes less than [`FREE`] of the requests' time. They
-/// can then afford the delay of a limit that turns out not to help.
-const LONG_ANYWAY: f64 = SECOND as f64;
-const FREE: f64 = 1.0 / 3.0;
+/// A queue that takes this long is acted on too, while that is less than the share below of the
+/// requests' time. They can then afford the delay of a limit that turns out not to help.
+const EARLY_TRIAL_WAIT: f64 = SECOND as f64;
+const EARLY_TRIAL_SHARE: f64 = 1.0 / 3.0;
 /// The weight that the earlier windows keep when another is added.
 const MEMORY: f64 = 2.0 / 3.0;
 
@@ -68,9 +68,10 @@ impl LongQueue {
         let rate = self.last.rate_with(open).max(self.recent.rate_with(open));
         let in_flight = in_flight as f64;
         let wait = (in_flight - in_flight.sqrt()) / rate;
-        let is_free = (LONG_ANYWAY..FREE * congestion.time_allowed).contains(&wait);
-        let expected_wait = if is_free { LONG_ANYWAY } else { longest };
-        (wait > longest || is_free).then_some(Congestion {
+        let is_early_trial =
+            (EARLY_TRIAL_WAIT..EARLY_TRIAL_SHARE * congestion.time_allowed).contains(&wait);
+        let expected_wait = if is_early_trial { EARLY_TRIAL_WAIT } else { longest };
+        (wait > longest || is_early_trial).then_some(Congestion {
             expected_wait,
             is_lasting,
             ..congestion

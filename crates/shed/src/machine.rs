@@ -14,10 +14,13 @@ use crate::measurement::Sample;
 use crate::queue::{Queue, Rank, Waiter};
 use crate::route_key::RouteKey;
 use crate::routes::Routes;
+use crate::trial::Ended;
 use crate::{SECOND, ShedEvent, ShedReason, ShedSnapshot};
 
 /// How long a needless limit makes the layer slower to set another.
-const DOUBT: u64 = 60 * SECOND;
+const CAUTION_LASTS: u64 = 60 * SECOND;
+/// Fewer requests in flight than this cannot be cut to a third.
+const FEWEST_FOR_A_TRIAL: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
@@ -63,7 +66,7 @@ pub(crate) struct Machine {
     whole_server: Detector,
     limiting: Option<Limiting>,
     /// Until this time, the layer remembers that its last limit was needless.
-    doubts_until: Time,
+    cautious_until: Time,
     queue: Queue,
     /// Decisions about waiting requests that have not collected them yet.
     decided: BTreeMap<u64, Decision>,
@@ -81,7 +84,7 @@ impl Machine {
             routes: Routes::default(),
             whole_server: Detector::default(),
             limiting: None,
-            doubts_until: Time(0),
+            cautious_until: Time(0),
             queue: Queue::default(),
             decided: BTreeMap::new(),
             in_flight: 0,
@@ -139,7 +142,10 @@ impl Machine {
 
     /// The current decision about a request that was told to wait.
     pub(crate) fn poll(&mut self, now: Time, id: u64, waker: Option<&Waker>) -> Decision {
-        let until = self.shed_if_late(now, id);
+        self.advance(now);
+        // If nothing arrives or ends, the waiting requests are all that can notice a stuck limit.
+        let lifts_at = self.limiting.as_ref().map_or(Time::NEVER, Limiting::lifts_at);
+        let until = self.shed_if_late(now, id).map(|until| until.min(lifts_at));
         if let Some((until, waiter)) = until.zip(self.queue.get_mut(id)) {
             waiter.waker = waker.cloned();
             return Decision::Wait { id, until };
@@ -186,12 +192,9 @@ impl Machine {
                 limiting.backlog.count_loss();
             }
             if is_sample {
-                verdict = limiting.limit.observe_trial(
-                    now,
-                    succeeded,
-                    limiting.in_flight,
-                    self.queue.len(),
-                );
+                let (in_flight, queued) = (limiting.in_flight, self.queue.len());
+                let ended = Ended { succeeded, in_flight, queued };
+                verdict = limiting.limit.observe_trial(now, ended);
             }
             if is_sample && !waited_too_long && verdict == Verdict::Keep {
                 let (usual, backlog) = (succeeded.then_some(usual), !self.queue.is_empty());
@@ -242,8 +245,9 @@ impl Machine {
     /// Sets a limit if the route `id`, or the server as a whole, has a long queue.
     fn limit_long_queue(&mut self, now: Time, id: u64) {
         // After a needless limit, the queue must be half as long again.
-        let doubts = now < self.doubts_until;
-        let counted = |in_flight: usize| if doubts { in_flight - in_flight / 3 } else { in_flight };
+        let is_cautious = now < self.cautious_until;
+        let counted =
+            |in_flight: usize| if is_cautious { in_flight - in_flight / 3 } else { in_flight };
         let route = self.routes.get(id);
         let in_route = route.detector.long_queue(now, counted(route.in_flight));
         let in_server = self.whole_server.long_queue(now, counted(self.in_flight));
@@ -266,7 +270,16 @@ impl Machine {
                 limiting.in_flight += added;
                 limiting.limit.routes_added(now);
             }
+            if is_on_trial && added > limiting.in_flight / 2 {
+                // The trial was for far fewer requests.
+                limiting.limit = Limit::on_trial(now, limiting.in_flight, congestion);
+            }
             return;
+        }
+        if !congestion.many_failed && added < FEWEST_FOR_A_TRIAL {
+            // The requests in flight are on routes that have not slowed down.
+            self.routes.lift_limit(false);
+            return self.whole_server.forget_queue();
         }
         let limit = if congestion.many_failed {
             // The congestion describes the requests of `source`, as they were when those that have
@@ -287,7 +300,7 @@ impl Machine {
     fn lift_limit(&mut self, now: Time, relearn: bool) {
         self.stop_shedding();
         if self.limiting.take().is_some_and(|limiting| limiting.was_needless()) {
-            self.doubts_until = now.plus(DOUBT);
+            self.cautious_until = now.plus(CAUTION_LASTS);
         }
         self.routes.lift_limit(relearn);
         self.whole_server.forget_queue();

@@ -6,6 +6,9 @@
 
 use stormbreak_core::internal::Time;
 
+use crate::SECOND;
+use crate::detector::Congestion;
+
 /// The requests in flight are cut to one part in this many.
 const CUT: usize = 3;
 /// There is a queue if throughput after the cut is at least this share of what it was.
@@ -29,6 +32,18 @@ pub(crate) struct Trial {
     /// Counted from the start, and then again from `drained`.
     successes: usize,
     timeouts: usize,
+    last_ended: Time,
+    /// The longest that a draining queue can go without any request ending.
+    longest_gap: u64,
+}
+
+/// A request that succeeded or timed out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ended {
+    pub(crate) succeeded: bool,
+    /// The requests that remain behind the layer, and those that wait in it.
+    pub(crate) in_flight: usize,
+    pub(crate) queued: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,15 +56,17 @@ pub(crate) enum Finding {
 }
 
 impl Trial {
-    pub(crate) fn new(now: Time, in_flight: usize, expected_wait: f64) -> Self {
+    pub(crate) fn new(now: Time, in_flight: usize, congestion: Congestion) -> Self {
         Self {
             started: now,
             in_flight,
-            expected_wait,
+            expected_wait: congestion.expected_wait,
             before: None,
             drained: None,
             successes: 0,
             timeouts: 0,
+            last_ended: now,
+            longest_gap: SECOND.max(congestion.latency as u64),
         }
     }
 
@@ -64,23 +81,21 @@ impl Trial {
         (self.limit().saturating_mul(5) / 2).max(MIN_SUCCESSES)
     }
 
-    /// Whether the successes have come too slowly for there to be a queue.
-    pub(crate) fn has_failed(&self, now: Time) -> bool {
-        let Some((drained, before)) = self.drained.zip(self.before) else { return false };
+    /// When the trial fails, unless more requests end before then.
+    pub(crate) fn fails_at(&self) -> Time {
+        let Some((drained, before)) = self.drained.zip(self.before) else {
+            // A queue keeps moving. Requests that hang or wait for an event do not.
+            return self.last_ended.plus(self.longest_gap);
+        };
         // The server may have gone on working on the requests that timed out.
         let work = self.successes_needed().saturating_add(self.timeouts) as f64;
-        now.since(drained) as f64 * KEPT_SHARE * before > work
+        drained.plus((work / (KEPT_SHARE * before)) as u64)
     }
 
-    /// Adds a request that succeeded or timed out, after which `in_flight` requests remain behind the
-    /// layer and `queued` wait in it.
-    pub(crate) fn observe(
-        &mut self,
-        now: Time,
-        succeeded: bool,
-        in_flight: usize,
-        queued: usize,
-    ) -> Option<Finding> {
+    /// Adds a request that succeeded or timed out.
+    pub(crate) fn observe(&mut self, now: Time, ended: Ended) -> Option<Finding> {
+        let Ended { succeeded, in_flight, queued } = ended;
+        self.last_ended = now;
         self.successes += usize::from(succeeded);
         self.timeouts += usize::from(!succeeded);
         let since = self.drained.unwrap_or(self.started);
@@ -92,9 +107,8 @@ impl Trial {
         let has_drained = in_flight <= self.limit();
         if self.before.is_none() && (has_drained || self.successes + self.timeouts >= self.limit())
         {
-            if (self.in_flight.max(in_flight + queued) as f64)
-                < HARMLESS_SHARE * self.expected_wait * throughput
-            {
+            let requests = self.in_flight.max(in_flight + queued) as f64;
+            if requests < HARMLESS_SHARE * self.expected_wait * throughput {
                 return Some(Finding::NoQueue);
             }
             self.before = Some(throughput);

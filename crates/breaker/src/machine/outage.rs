@@ -18,7 +18,7 @@ const MOST_FAILURES: u64 = 1000;
 const SHORTEST_OUTAGE: u64 = SECOND;
 /// Errors must also have come back over this long. A server that starts to shed load refuses its whole
 /// queue at once, and goes on answering other calls.
-const SHORTEST_SILENCE: u64 = SECOND / 10;
+const SHORTEST_ERROR_SPAN: u64 = SECOND / 10;
 /// The percentage of the attempts sent during the run that must have failed.
 const FAILED_PERCENT: u64 = 95;
 /// How much of the estimate of the usual failure rate is kept at each success.
@@ -133,14 +133,13 @@ impl OutageDetector {
     pub(super) fn reason_to_open(&self, sent: u64) -> Option<OpenReason> {
         let run = self.run.as_ref()?;
         let lasting = run.last_sent.since(run.first_sent);
-        let was_silent = run.last_failed.since(run.first_failed) >= SHORTEST_SILENCE
+        let came_over_time = run.last_failed.since(run.first_failed) >= SHORTEST_ERROR_SPAN
             || run.stretch.timed_out > 0;
-        (lasting >= SHORTEST_OUTAGE && was_silent && self.is_conclusive(run.failures, sent)).then(
-            || OpenReason::Streak {
+        (lasting >= SHORTEST_OUTAGE && came_over_time && self.is_conclusive(run.failures, sent))
+            .then(|| OpenReason::Streak {
                 failures: run.failures,
                 lasting: Duration::from_nanos(lasting),
-            },
-        )
+            })
     }
 
     /// Whether `failures` in a row are too many for chance, with too few attempts still pending for

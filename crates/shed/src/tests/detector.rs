@@ -229,3 +229,11 @@ fn a_queue_is_remembered_until_it_drains_or_requests_are_quick_or_it_is_forgotte
         assert_eq!(feed.detector.long_queue(at(feed.now), 9000), None);
     }
 }
+
+#[test]
+fn timeouts_that_take_over_three_times_as_long_as_slow_successes_are_not_congestion() {
+    for (timeout, congested) in [(300.0, true), (301.0, false)] {
+        let groups = [(10, timeout, Timeout), (10, 100.0, Success)];
+        assert_eq!(Feed::slow().window(50, &groups).is_some(), congested);
+    }
+}

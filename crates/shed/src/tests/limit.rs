@@ -119,7 +119,7 @@ fn a_trial_that_shows_a_queue_keeps_its_limit_until_shedding_and_then_starts_the
             assert!(limit.is_on_trial() && !limit.is_proven());
             let in_flight = 90usize.saturating_sub(ended).max(29);
             assert_eq!(
-                limit.observe_trial(at(10 * ended as u64), true, in_flight, 0),
+                limit.observe_trial(at(10 * ended as u64), super::trial::end(true, in_flight, 0)),
                 Verdict::Keep
             );
         }

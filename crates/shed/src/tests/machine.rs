@@ -150,7 +150,7 @@ fn the_queue_is_served_by_priority_then_first_attempts_and_by_cohort_only_while_
 fn while_shedding_the_queue_holds_150_milliseconds_of_work_but_at_least_eight_requests() {
     for (work, room, wait) in [(7, 21, 150), (50, 8, 400)] {
         let mut rig = Rig::shedding(work);
-        assert_eq!(rig.longest_wait(arrival(Critical, false, 0)), 60_000);
+        assert_eq!(rig.longest_wait(arrival(Critical, false, 0)), 10_000 - 151.max(8 * work + 1));
         for _ in 1..room {
             assert_eq!(rig.longest_wait(normal()), wait);
         }
@@ -285,4 +285,12 @@ fn slow_handlers_are_given_ten_times_their_latency_before_they_count_as_hung() {
         rig.machine.snapshot().limit
     });
     assert_eq!(limits, [Some(2), None]);
+}
+
+#[test]
+fn a_waiting_request_notices_by_itself_that_every_handler_has_hung() {
+    let mut rig = Rig::limited(10);
+    let Decision::Wait { id, until } = rig.arrive(normal()) else { panic!("it did not wait") };
+    assert_eq!(until, at(rig.now + 10_000));
+    assert!(matches!(rig.machine.poll(until, id, None), Decision::Run(_)));
 }

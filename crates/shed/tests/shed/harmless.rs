@@ -130,3 +130,29 @@ fn an_outage_in_which_every_request_hangs_from_one_probe_after_its_end() {
         assert_eq!(answers.between(10.12, 15.0).success_rate(), 1.0, "seed {seed}");
     }
 }
+
+#[test]
+fn latency_that_rises_a_little_beside_many_requests_that_hang() {
+    for (deadline, sends_deadline) in [(2.0, true), (60.0, false)] {
+        let job = |time: f64, random: &mut Random| match random.random_bool(0.5) {
+            true => Job::unqueued(999.0),
+            false => Job::unqueued(
+                (0.02 + (time - 12.0).max(0.0) * 0.2).min(0.3) * random.random_range(0.3..1.7),
+            ),
+        };
+        let setup = Setup { deadline, sends_deadline, ..seconds(30.0) };
+        let [with, without] =
+            [true, false].map(|shed| run(setup, shed, |_| 200.0, job).successes());
+        assert!(with >= 0.95 * without, "{with} of {without} with {setup:?}");
+    }
+}
+
+#[test]
+fn a_surge_on_a_route_that_is_always_slow() {
+    let job =
+        |time, random: &mut Random| match random.random_bool(if time < 5.0 { 0.1 } else { 0.9 }) {
+            true => Job::unqueued(1.5).at("/report"),
+            false => Job::unqueued(exponential(random, 0.01)),
+        };
+    assert_harmless(seconds(15.0), |time| if time < 5.0 { 100.0 } else { 600.0 }, job);
+}
