@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    ALWAYS_DOWN, FIXED, NO_BREAKER, NONE, STALL, STORMBREAK, assert_within, run, scenario,
+    ALWAYS_DOWN, FIXED, Lab, NO_BREAKER, NONE, STALL, STORMBREAK, assert_within, run, scenario,
 };
 
 /// One call, at time zero.
@@ -309,17 +309,26 @@ fn a_shedding_dependency_refuses_low_priority_routes_first() {
         [[route]]\nname = 'b'
         [[route]]\nname = 'c'\npriority = 'low'";
     let text = scenario(&[hop], &[surge]) + keys;
-    let result = run(&text);
-    let share = |route: usize| {
-        let [successes, calls] =
-            ["successes", "calls"].map(|field| result["routes"][route][field].as_f64().unwrap());
-        json!(successes / calls)
+    // A shorter run with the same seed is the start of a longer one, so subtracting its counts leaves
+    // those of the seconds in between.
+    let counts = |seconds: u32, seed: u32| {
+        let lab = Lab::with(text.replace("'20s'", &format!("'{seconds}s'")));
+        let result = lab.json(&format!("run s.toml --seed {seed}"));
+        [0, 1, 2].map(|route| {
+            ["successes", "calls"].map(|field| result["routes"][route][field].as_f64().unwrap())
+        })
     };
-    // Of the 200 a second that can be served, 133 go to the first route and the rest to the second.
-    // The low route succeeds only before the surge, which is 8% of its calls.
-    // The first route loses a few calls too, in the second before the limit is set.
-    assert_within(&share(0), 0.96, 1.0);
-    assert_within(&share(1), 0.5, 0.6);
-    assert_within(&share(2), 0.07, 0.13);
-    assert_eq!(run(&text), result, "the same seed gives the same result");
+    for seed in 1..=5 {
+        let [onset, settled, whole] = [7, 10, 20].map(|seconds| counts(seconds, seed));
+        let settled_share = |route: usize| {
+            json!((whole[route][0] - settled[route][0]) / (whole[route][1] - settled[route][1]))
+        };
+        // Of the 200 a second that can be served, 133 go to the first route and the rest to the second.
+        assert_within(&settled_share(0), 0.999, 1.0);
+        assert_within(&settled_share(1), 0.45, 0.55);
+        // Until the limit is set, about a second into the surge, all routes are treated alike.
+        assert_within(&json!(whole[0][0] / whole[0][1]), 0.96, 1.0);
+        assert_within(&json!(whole[2][0] - onset[2][0]), 0.0, 0.0);
+    }
+    assert_eq!(run(&text), run(&text), "the same seed gives the same result");
 }
