@@ -1,4 +1,5 @@
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -50,7 +51,8 @@ mod sealed {
 /// caller waits for the inner service only to be rejected.
 #[derive(Clone)]
 pub struct CircuitBreakerLayer<C, K = Unscoped, M = WrapError> {
-    breaker: CircuitBreaker,
+    /// A retry layer above clones this for every call. The handle has two reference counts, and this has one.
+    breaker: Arc<CircuitBreaker>,
     classifier: C,
     scope: K,
     scoped: bool,
@@ -62,7 +64,7 @@ impl<C> CircuitBreakerLayer<C> {
     /// Tells `breaker` the outcome of each attempt, as `classifier` reads it.
     pub fn new(breaker: CircuitBreaker, classifier: C) -> Self {
         Self {
-            breaker,
+            breaker: Arc::new(breaker),
             classifier,
             scope: Unscoped,
             scoped: false,
