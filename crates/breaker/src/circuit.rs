@@ -279,6 +279,7 @@ impl Permit {
 
     /// Puts off the outcome until the response's body ends. A probe succeeds at once instead,
     /// because a stream can last for hours and its headers already show that the dependency is up.
+    #[inline]
     pub fn defer(mut self) -> LateOutcome {
         if self.ticket.is_some_and(Ticket::is_probe) {
             self.record(Health::Success);

@@ -93,7 +93,15 @@ impl Http {
         self.custom.as_ref().map_or(&[], |custom| &custom.error_types)
     }
 
+    #[inline]
     pub(crate) fn classify_response(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
+        if status.is_success() && self.custom.is_none() && !is_replayed(headers) {
+            return Outcome::success();
+        }
+        self.classify_by_every_rule(status, headers)
+    }
+
+    fn classify_by_every_rule(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
         let custom =
             self.custom.as_ref().and_then(|custom| custom.outcome.as_ref()?(status, headers));
         let mut verdict = Verdict::from(custom.unwrap_or_else(|| status_outcome(status, headers)));
@@ -168,6 +176,7 @@ impl Default for Http {
 }
 
 impl<Res: HttpResponse, E: 'static> Classify<Res, E> for Http {
+    #[inline]
     fn classify(&self, result: &Result<Res, E>) -> Outcome {
         match result {
             Ok(response) => {
@@ -201,12 +210,14 @@ impl<Res: HttpResponse, E: 'static> Classify<Res, E> for Http {
 impl<Req: Resend> Replay<Req> for Http {
     type Saved = SavedRequest<Req::Head, Req::Body>;
 
+    #[inline]
     fn is_safe(&self, request: &Req) -> bool {
         let safe_header = self.custom.as_ref().and_then(|custom| custom.safe_header.as_ref());
         request.method().is_idempotent()
             || safe_header.is_some_and(|name| request.headers().contains_key(name))
     }
 
+    #[inline]
     fn save(&self, request: &mut Req) -> Option<Self::Saved> {
         request.save(self.replay_limit)
     }

@@ -87,6 +87,7 @@ pub trait HttpResponse {
 
     /// Whether a body may follow the headers. The body itself cannot be asked, since its type may be
     /// any type at all.
+    #[inline]
     fn may_have_body(&self) -> bool {
         !has_no_body(self.status(), self.headers())
     }
@@ -111,6 +112,7 @@ impl<B> HttpRequest for Request<B> {
         Some((uri.host()?, uri.port_u16().unwrap_or(usual_port)))
     }
 
+    #[inline]
     fn overrides(&self) -> Overrides {
         self.extensions().get().copied().unwrap_or_default()
     }
@@ -120,6 +122,7 @@ impl<B: ReplayBody> Resend for Request<B> {
     type Head = request::Parts;
     type Body = B;
 
+    #[inline]
     fn save(&mut self, limit: usize) -> Option<SavedRequest<request::Parts, B>> {
         let (mut head, ()) = Request::new(()).into_parts();
         head.method = self.method().clone();
@@ -165,10 +168,12 @@ impl<B> HttpResponse for Response<B> {
         self.extensions_mut()
     }
 
+    #[inline]
     fn bounded(self, deadline: Time) -> Self::Bounded {
         self.map(|body| ResponseBody::new(body, deadline))
     }
 
+    #[inline]
     fn watch(response: &mut Self::Bounded, late: LateOutcome, may_be_silent: bool) {
         response.body_mut().watch(late, may_be_silent);
     }

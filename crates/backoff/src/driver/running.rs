@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use stormbreak_core::internal::{Call, CallId, Phase, Rare, Time, Timer, report_progress};
+use stormbreak_core::internal::{Call, CallId, Health, Phase, Rare, Time, Timer, report_progress};
 use stormbreak_core::{Cause, Outcome, Replay, Report};
 use tower_service::Service;
 
@@ -94,6 +94,10 @@ impl<H: Host, S, Req, Saved, F> Parts<'_, H, S, Req, Saved, F> {
         // The fast path: one attempt is in flight, with no hedge or span.
         match self.poll_attempt(Which::Main, messages, true, cx) {
             Event::Succeeded(response) => Poll::Ready(self.succeed(messages, response)),
+            Event::Ended(Ok(mut response), verdict) if verdict.health == Health::Deferred => {
+                let report = self.finish_deferred(Which::Main, messages, &mut response, verdict);
+                Poll::Ready(self.output(messages, Ok(response), report))
+            }
             Event::Pending => self.wait_for_attempt(messages, cx),
             event => self.poll_until_idle(messages, Some(event), cx),
         }

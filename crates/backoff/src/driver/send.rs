@@ -5,7 +5,7 @@
 
 use std::task::{Context, Poll};
 
-use stormbreak_core::internal::{Inherited, NotAdmitted, Time, Verdict};
+use stormbreak_core::internal::{Health, Inherited, NotAdmitted, Time, Verdict};
 use stormbreak_core::{Replay, Report};
 use tower_service::Service;
 
@@ -135,6 +135,25 @@ where
     ) -> M::Output {
         let report = self.running.finish_success();
         self.output(messages, Ok(response), report)
+    }
+
+    /// Ends the call with a response whose body will tell the controls how the lane's attempt ended.
+    #[inline(always)]
+    pub(super) fn finish_deferred<M: Messages<Req, Res, E, Host = H>>(
+        &mut self,
+        which: Which,
+        messages: &M,
+        response: &mut M::Response,
+        verdict: Verdict,
+    ) -> Report {
+        let long_stream = self.running.long_stream;
+        let (call, lane, _) = self.lane(which);
+        let may_be_silent = long_stream || call.is_callers_fault(Health::TimedOut);
+        let (report, late) = call.finish_deferred(lane.attempt, verdict, Time::now);
+        if let Some(late) = late {
+            messages.watch(response, late, may_be_silent);
+        }
+        report
     }
 
     /// Makes the output of a call that has ended.

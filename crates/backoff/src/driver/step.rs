@@ -152,7 +152,7 @@ where
     where
         M: Messages<Req, Res, E, Host = H, Replay: Replay<Req, Saved = Saved>>,
     {
-        let (long_stream, mut spans) = (self.running.long_stream, self.spans.take());
+        let mut spans = self.spans.take();
         let (call, lane, _) = self.lane(which);
         if result.is_ok() {
             // If there was a rejection, a layer in between has replaced it, with a fallback perhaps.
@@ -165,12 +165,7 @@ where
         }
         let next = match &mut result {
             Ok(response) if verdict.health == Health::Deferred => {
-                let may_be_silent = long_stream || call.is_callers_fault(Health::TimedOut);
-                let (report, late) = call.finish_deferred(lane.attempt, verdict, Time::now);
-                if let Some(late) = late {
-                    messages.watch(response, late, may_be_silent);
-                }
-                Next::Done(report)
+                Next::Done(self.finish_deferred(which, messages, response, verdict))
             }
             _ => {
                 let ending = Ending { verdict, status, heard: lane.heard };

@@ -285,7 +285,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
 
     /// Ends the call with a response whose outcome will not be known until its body ends. The callback
     /// takes that outcome.
-    #[inline]
+    #[inline(always)]
     pub fn finish_deferred(
         &mut self,
         attempt: &mut Attempt<P>,
@@ -591,6 +591,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
     }
 
     /// Whether an attempt that ended with `health` did so because of the caller's own request body.
+    #[inline]
     pub fn is_callers_fault(&self, health: Health) -> bool {
         self.plan.saved.as_ref().is_some_and(|saved| (self.blames_caller)(saved, health))
     }

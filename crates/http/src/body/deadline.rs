@@ -10,6 +10,7 @@ pub(crate) struct BodyDeadline {
 }
 
 impl BodyDeadline {
+    #[inline]
     pub(crate) fn new(at: Time) -> Self {
         Self { at, timer: Timer::default() }
     }
@@ -33,6 +34,7 @@ impl BodyDeadline {
     }
 
     /// Frees the timer for reuse, once the body has ended.
+    #[inline]
     pub(super) fn stop(&mut self) {
         self.timer.recycle();
     }

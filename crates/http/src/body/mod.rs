@@ -32,6 +32,7 @@ impl<B> ResponseBody<B> {
     }
 
     /// See [`HttpResponse::watch`](crate::message::HttpResponse::watch).
+    #[inline]
     pub(crate) fn watch(&mut self, late: LateOutcome, may_be_silent: bool) {
         let kind = match may_be_silent {
             false => BodyKind::Ordinary,
@@ -52,6 +53,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
     type Data = B::Data;
     type Error = Error;
 
+    #[inline]
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

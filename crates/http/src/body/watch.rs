@@ -32,6 +32,7 @@ enum Reader {
 
 impl BodyWatch {
     /// Makes a watch that calls `late` exactly once.
+    #[inline]
     pub(super) fn new(late: LateOutcome, kind: BodyKind) -> Self {
         Self { late: Some(late), kind, reader: Reader::NotStarted, first_wait: Time::NEVER }
     }
@@ -46,6 +47,7 @@ impl BodyWatch {
         }
     }
 
+    #[inline]
     pub(super) fn completed(&mut self) {
         self.report(Outcome::success());
     }
@@ -69,6 +71,14 @@ impl BodyWatch {
         self.failed(if has_stalled { Outcome::timeout() } else { Outcome::neutral() });
     }
 
+    /// Many callers want only the status. If that did not count as a success, their breaker would see
+    /// nothing but failures.
+    fn left_unfinished(&mut self) {
+        let is_satisfied = self.reader == Reader::NotStarted || self.kind == BodyKind::LongStream;
+        self.report(if is_satisfied { Outcome::success() } else { Outcome::neutral() });
+    }
+
+    #[inline]
     fn report(&mut self, outcome: Outcome) {
         if let Some(late) = self.late.take() {
             late(outcome);
@@ -77,10 +87,10 @@ impl BodyWatch {
 }
 
 impl Drop for BodyWatch {
+    #[inline]
     fn drop(&mut self) {
-        // Many callers want only the status. If that did not count as a success, their breaker
-        // would see nothing but failures.
-        let is_satisfied = self.reader == Reader::NotStarted || self.kind == BodyKind::LongStream;
-        self.report(if is_satisfied { Outcome::success() } else { Outcome::neutral() });
+        if self.late.is_some() {
+            self.left_unfinished();
+        }
     }
 }

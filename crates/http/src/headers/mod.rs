@@ -32,6 +32,13 @@ fn all_items<'a>(
     headers.get_all(name).into_iter().flat_map(items)
 }
 
+/// The first value of `name`, for the headers that every call looks for. A message has few headers, so
+/// comparing their names is quicker than hashing this one.
+#[inline(always)]
+fn first<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
+    headers.iter().find(|(other, _)| *other == name).map(|(_, value)| value)
+}
+
 /// Parses plain decimal digits. A number that is too large becomes `u64::MAX`.
 fn whole_number(text: &str) -> Option<u64> {
     let is_number = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
@@ -53,11 +60,17 @@ pub(crate) enum Wire {
 }
 
 impl Wire {
+    #[inline]
     pub(crate) fn of(headers: &HeaderMap) -> Self {
+        first(headers, &CONTENT_TYPE).map_or(Self::Http, Self::of_content_type)
+    }
+
+    fn of_content_type(value: &HeaderValue) -> Self {
         const GRPC: &[u8] = b"application/grpc";
-        let content_type = headers.get(CONTENT_TYPE).map(|value| value.as_bytes().trim_ascii());
-        let Some((_, rest)) = content_type
-            .and_then(|value| value.split_at_checked(GRPC.len()))
+        let Some((_, rest)) = value
+            .as_bytes()
+            .trim_ascii()
+            .split_at_checked(GRPC.len())
             .filter(|(start, _)| start.eq_ignore_ascii_case(GRPC))
         else {
             return Self::Http;
@@ -74,6 +87,7 @@ impl Wire {
     }
 
     /// Whether the timeout, the retry number and the status go by gRPC's header names.
+    #[inline]
     pub(crate) fn has_grpc_headers(self) -> bool {
         self != Self::Http
     }

@@ -18,6 +18,10 @@ const ATTEMPT: &str = "x-retry-attempt";
 pub(crate) const GRPC_ATTEMPT: &str = "grpc-previous-rpc-attempts";
 const ENVOY_ATTEMPT: &str = "x-envoy-attempt-count";
 
+/// The signals that a server outside our own system is not sent. `grpc-timeout` is the only other one.
+const PRIVATE: [&str; 7] =
+    [TIMEOUT, ENVOY_TIMEOUT, ATTEMPT, GRPC_ATTEMPT, ENVOY_ATTEMPT, PRIORITY_HEADER, COHORT_HEADER];
+
 /// Subtracted from the time that we send, so that the server gives up first and its answer still
 /// reaches us.
 const MARGIN: Duration = Duration::from_millis(5);
@@ -47,8 +51,6 @@ pub struct Signals {
     priority: Option<Priority>,
     /// The cohort of the user's request.
     pub cohort: Option<u8>,
-    /// Whether any of the headers is there, even with a malformed value.
-    present: bool,
 }
 
 impl Signals {
@@ -71,14 +73,14 @@ impl Signals {
                     signals.priority = signals.priority.or(parse_priority(value.as_bytes()));
                 }
                 COHORT_HEADER => signals.cohort = signals.cohort.or(parse_cohort(value.as_bytes())),
-                _ => continue,
+                _ => {}
             }
-            signals.present = true;
         }
         signals
     }
 
     /// The request's priority.
+    #[inline]
     pub fn priority(&self) -> Priority {
         self.priority.unwrap_or_default()
     }
@@ -87,25 +89,33 @@ impl Signals {
     ///
     /// Envoy starts its own timer only once it has received the whole request, so its header says
     /// nothing about the time left while an upload or a gRPC stream may still be arriving.
+    #[inline]
     pub fn timeout_of(&self, request: &impl HttpRequest) -> Option<Duration> {
         let envoy = self.envoy_timeout.filter(|_| !may_still_be_arriving(request));
         envoy.into_iter().chain(self.timeout).min()
     }
 
     /// Reads the headers and removes them, so that a proxy does not forward outdated values.
+    #[inline]
     pub fn take(headers: &mut HeaderMap) -> Self {
-        let signals = Self::read(headers);
-        if signals.present {
-            headers.remove(GRPC_TIMEOUT);
-            Self::remove_private(headers);
+        let is_signal = |name| name == GRPC_TIMEOUT || PRIVATE.contains(&name);
+        if headers.keys().map(HeaderName::as_str).any(is_signal) {
+            Self::read_and_remove(headers)
+        } else {
+            Self::default()
         }
+    }
+
+    fn read_and_remove(headers: &mut HeaderMap) -> Self {
+        let signals = Self::read(headers);
+        headers.remove(GRPC_TIMEOUT);
+        Self::remove_private(headers);
         signals
     }
 
     /// Removes all but `grpc-timeout`, which is part of its protocol.
     pub(crate) fn remove_private(headers: &mut HeaderMap) {
-        let limits = [TIMEOUT, ENVOY_TIMEOUT, ATTEMPT, GRPC_ATTEMPT, ENVOY_ATTEMPT];
-        for name in limits.into_iter().chain([PRIORITY_HEADER, COHORT_HEADER]) {
+        for name in PRIVATE {
             headers.remove(name);
         }
     }
@@ -153,6 +163,7 @@ pub fn stamp(headers: &mut HeaderMap, left: Option<Duration>, retry_attempt: u32
 }
 
 /// Most first attempts have the same time left, so the last value is reused to save an allocation.
+#[inline]
 fn format_millis(timeout: Duration) -> HeaderValue {
     thread_local!(static LAST: Cell<Option<(u64, HeaderValue)>> = const { Cell::new(None) });
     let millis = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::{all_items, set, whole_number};
+use super::{all_items, first, set, whole_number};
 
 static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 static STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
@@ -43,13 +43,15 @@ pub(crate) fn should_retry(headers: &HeaderMap) -> Option<bool> {
     }
 }
 
+#[inline]
 pub(crate) fn has_no_body(status: StatusCode, headers: &HeaderMap) -> bool {
     matches!(status.as_u16(), ..200 | 204 | 304)
-        || headers.get(CONTENT_LENGTH).is_some_and(|length| length == "0")
+        || first(headers, &CONTENT_LENGTH).is_some_and(|length| length == "0")
 }
 
+#[inline]
 pub(crate) fn is_replayed(headers: &HeaderMap) -> bool {
-    says(headers, &REPLAYED, "true")
+    first(headers, &REPLAYED).is_some() && says(headers, &REPLAYED, "true")
 }
 
 /// The wait in `grpc-retry-pushback-ms`. `Some(None)` means "do not retry", which is how gRPC reads

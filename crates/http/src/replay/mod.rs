@@ -55,6 +55,7 @@ pub struct ReplayLimit {
 }
 
 impl ReplayLimit {
+    #[inline]
     pub(crate) fn new(bytes: usize, headers: &HeaderMap) -> Self {
         Self { bytes, sized_by_header: headers.contains_key(CONTENT_LENGTH) }
     }
@@ -164,6 +165,7 @@ impl<B> SavedBody<B> {
         matches!(&self.0, Saved::Recording(recording) if recording.was_read_by_another_task())
     }
 
+    #[inline]
     pub(crate) fn upload(&self) -> Upload {
         match &self.0 {
             Saved::Recording(recording) => recording.upload(),

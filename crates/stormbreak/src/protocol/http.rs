@@ -15,6 +15,7 @@ use crate::{BoxError, Cause, Classify, Error, Outcome, Report, WrapError};
 
 /// Takes the request's own timeout and retry number out of its headers, and gives it an idempotency
 /// key if it `needs_key`.
+#[inline(always)]
 pub(super) fn prepare<Req: HttpRequest + CarriesKey>(
     request: &mut Req,
     settings: &Settings,
@@ -54,10 +55,12 @@ where
         self
     }
 
+    #[inline(always)]
     fn prepare(&self, request: &mut Req, settings: &Settings) -> Prepared {
         prepare(request, settings, true)
     }
 
+    #[inline(always)]
     fn stamp(
         request: &mut Req,
         left: impl FnOnce() -> Option<Duration>,
@@ -68,6 +71,7 @@ where
         stamp_priority(request.headers_mut(), inherited.priority, inherited.cohort);
     }
 
+    #[inline(always)]
     fn judge(
         &self,
         result: Result<Res, E>,
@@ -90,6 +94,7 @@ where
         Classify::status(self, result)
     }
 
+    #[inline(always)]
     fn watch(&self, response: &mut Res::Bounded, late: LateOutcome, may_be_silent: bool) {
         Res::watch(response, late, may_be_silent);
     }
@@ -98,6 +103,7 @@ where
         blames_caller(saved.upload(), health)
     }
 
+    #[inline(always)]
     fn annotate(&self, mut response: Res::Bounded, report: Report) -> Result<Res::Bounded, Error> {
         response.extensions_mut().insert(report);
         Ok(response)
