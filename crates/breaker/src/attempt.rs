@@ -47,6 +47,23 @@ impl Ticket {
     pub(crate) fn is_probe(self) -> bool {
         self.probe != 0
     }
+
+    /// A ticket that is not a probe's, as one number.
+    #[inline]
+    pub(crate) fn ordinary_to_bits(self) -> u64 {
+        self.generation << 2 | self.kind as u64
+    }
+
+    /// The ticket that [`ordinary_to_bits`](Self::ordinary_to_bits) gave `bits` for.
+    #[inline]
+    pub(crate) fn ordinary_from_bits(bits: u64) -> Self {
+        let kind = match bits & 0b11 {
+            0 => AttemptKind::First,
+            1 => AttemptKind::Retry,
+            _ => AttemptKind::Repeat,
+        };
+        Self { generation: bits >> 2, probe: 0, kind }
+    }
 }
 
 /// An attempt that failed.

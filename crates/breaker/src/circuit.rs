@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use stormbreak_core::Rejection;
 use stormbreak_core::internal::sync::{AtomicU64, Mutex, Ordering};
-use stormbreak_core::internal::{
-    Health, LateOutcome, Local, Tally, Time, TimeLimit, Verdict, circuit_open,
-};
+use stormbreak_core::internal::{Health, Tally, Time, TimeLimit, circuit_open};
 
 use crate::attempt::{AttemptKind, Failure, Ticket};
 use crate::listeners::Listeners;
@@ -167,7 +165,7 @@ impl Circuit {
     }
 
     /// Ends the current run of failures, if there is one. See [`Machine::answered`].
-    fn answered(&self, ticket: Ticket, sent_at: Time) {
+    pub(crate) fn answered(&self, ticket: Ticket, sent_at: Time) {
         if self.status.load(Ordering::Acquire) & COUNTS_SENT != 0 {
             self.update(Time::now(), |machine| machine.answered(ticket, sent_at));
         }
@@ -175,7 +173,7 @@ impl Circuit {
 
     /// Does nothing if another thread holds the lock, since a later success will do as well.
     #[cold]
-    fn try_note_success(&self, sent_at: Time) {
+    pub(crate) fn try_note_success(&self, sent_at: Time) {
         if let Some(mut machine) = self.machine.try_lock() {
             machine.catch_up(self.totals(), sent_at);
             machine.note_success_sent(sent_at);
@@ -251,63 +249,6 @@ fn status(machine: &Machine) -> u64 {
 #[inline]
 fn ordinary_ticket(status: u64, kind: AttemptKind) -> Ticket {
     Ticket { generation: status >> FLAG_BITS, probe: 0, kind }
-}
-
-/// Owns a ticket. Dropping it before an outcome is recorded counts as the caller hanging up.
-#[derive(Debug)]
-pub struct Permit {
-    circuit: Local<Circuit>,
-    ticket: Option<Ticket>,
-    pub(crate) limit: TimeLimit,
-}
-
-impl Permit {
-    /// Wraps a ticket that `circuit` gave out.
-    #[inline]
-    pub fn new(circuit: Local<Circuit>, ticket: Ticket, limit: TimeLimit) -> Self {
-        Self { circuit, ticket: Some(ticket), limit }
-    }
-
-    /// Counts the outcome, and says whether the breaker is closed after it.
-    #[inline]
-    pub(crate) fn record(&mut self, health: Health) -> bool {
-        if let Some(ticket) = self.ticket.take() {
-            self.circuit.record(ticket, health, &self.limit);
-        }
-        self.circuit.is_closed()
-    }
-
-    /// Puts off the outcome until the response's body ends. A probe succeeds at once instead,
-    /// because a stream can last for hours and its headers already show that the dependency is up.
-    #[inline]
-    pub fn defer(mut self) -> LateOutcome {
-        if self.ticket.is_some_and(Ticket::is_probe) {
-            self.record(Health::Success);
-            return Box::new(|_| {});
-        }
-        // The ramp does not wait for bodies either.
-        if !self.circuit.is_closed() {
-            self.circuit.try_note_success(self.limit.started);
-        }
-        Box::new(move |outcome| {
-            let Verdict { health, marked, transient, .. } = outcome.into();
-            if let Some(ticket) =
-                self.ticket.filter(|_| health == Health::Neutral && !marked && !transient)
-            {
-                self.circuit.answered(ticket, self.limit.started);
-            }
-            self.record(health);
-        })
-    }
-}
-
-impl Drop for Permit {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
-            self.circuit.hung_up(ticket, &self.limit);
-        }
-    }
 }
 
 stormbreak_core::opaque_debug!(Circuit);

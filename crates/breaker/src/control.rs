@@ -7,7 +7,8 @@ use stormbreak_core::control::{AttemptEnd, AttemptStart, Control};
 use stormbreak_core::internal::{Health, LateOutcome, Local, Striped, Time};
 
 use crate::attempt::{AttemptKind, Ticket};
-use crate::circuit::{Circuit, Permit};
+use crate::circuit::Circuit;
+use crate::deferred::defer;
 
 /// A circuit, reached through the shared pointer `P`.
 #[derive(Debug)]
@@ -108,9 +109,9 @@ impl<P: CircuitPointer> Control for BreakerControl<P> {
         permit.wait.start(&self.0, now);
     }
 
-    #[inline]
+    #[inline(always)]
     fn defer(&self, permit: Admitted, end: &AttemptEnd) -> Option<LateOutcome> {
-        Some(Permit::new(self.0.share(), permit.ticket, end.limit).defer())
+        Some(defer(self.0.share(), permit.ticket, end.limit))
     }
 
     #[inline]

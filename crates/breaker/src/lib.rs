@@ -86,6 +86,7 @@ mod builder;
 mod change;
 mod circuit;
 mod control;
+mod deferred;
 mod future;
 mod handle;
 mod layer;

@@ -1,10 +1,7 @@
 use std::fmt;
 
+use crate::control::late::LateOutcome;
 use crate::{Cause, Outcome, Overrides, Report};
-
-/// Receives the outcome of an attempt that is not known until its response's body ends. If it is
-/// dropped without being called, the caller has stopped waiting.
-pub type LateOutcome = Box<dyn FnOnce(Outcome) + Send + Sync>;
 
 /// What a span may say about a request.
 #[derive(Clone, Debug)]
@@ -40,11 +37,11 @@ pub trait Classify<Res, E> {
         None
     }
 
-    /// Arranges for `late` to be called when the response's body ends. A classifier that only passes
+    /// Arranges for `late` to be told when the response's body ends. A classifier that only passes
     /// on another classifier's outcomes cannot do that, so by default the headers count as a success.
     #[doc(hidden)]
-    fn watch(&self, _response: &mut Res, late: LateOutcome) {
-        late(Outcome::success());
+    fn watch(&self, _response: &mut Res, mut late: LateOutcome) {
+        late.report(Outcome::success());
     }
 }
 

@@ -1,7 +1,7 @@
 //! The items that stormbreak's own crates share. This is not public API. It can change in any
 //! release, which is why those crates pin each other's exact version.
 
-pub use crate::classify::{LateOutcome, RequestSummary};
+pub use crate::classify::RequestSummary;
 pub use crate::context::current::{Frame, fields};
 pub use crate::context::feedback::{Feedback, InnerCalls, send_feedback};
 pub use crate::context::handles::{
@@ -12,6 +12,7 @@ pub use crate::context::hop::mark_hop;
 pub use crate::context::inherited::{Adjustment, Inherited};
 pub use crate::context::last_report::{progress_of, report_progress, watch_reports};
 pub use crate::context::stack::{BudgetLink, CallId, Membership, Phase, StackLocal};
+pub use crate::control::late::{LateOutcome, LateRecorder};
 pub use crate::dependency_name::DependencyName;
 pub use crate::engine::budget::{Allowance, Budget, Grant, Receipt};
 pub use crate::engine::call::{Call, Plan, TIMER_TICK};

@@ -72,7 +72,7 @@ pub trait Messages<Req, Res, E> {
     /// The status of a response, if the protocol has statuses.
     fn status(&self, result: &Result<Self::Response, Self::Failure>) -> Option<Cause>;
 
-    /// Arranges for `late` to be called when the response's body ends. If the server `may_be_silent`,
+    /// Arranges for `late` to be told when the response's body ends. If the server `may_be_silent`,
     /// a body that sends nothing is not its fault.
     fn watch(&self, response: &mut Self::Response, late: LateOutcome, may_be_silent: bool);
 

@@ -5,7 +5,6 @@ use stormbreak_core::internal::{Health, Time, TimeLimit, attempt_timed_out, dead
 use tokio::time::timeout;
 
 use super::*;
-use crate::circuit::Permit;
 
 #[tokio::test(start_paused = true)]
 async fn opens_when_half_of_at_least_100_attempts_fail() {
@@ -137,12 +136,15 @@ async fn deferred_outcome_counts_when_the_body_ends_but_a_probe_does_not_wait() 
     let breaker = hair_trigger();
     let defer = || {
         let (circuit, now) = (breaker.circuit(), Time::now());
-        Permit::new(circuit.local(), circuit.admit(now, First).unwrap(), TimeLimit::call(now, 1000))
-            .defer()
+        crate::deferred::defer(
+            circuit.local(),
+            circuit.admit(now, First).unwrap(),
+            TimeLimit::call(now, 1000),
+        )
     };
-    let late = defer();
+    let mut late = defer();
     assert_eq!(breaker.state(), Closed);
-    late(BAD);
+    late.report(BAD);
     half_open(&breaker).await;
     let _still_streaming = defer();
     assert_eq!(breaker.state(), Ramping);
@@ -158,8 +160,8 @@ async fn deferred_response_is_handed_to_the_classifier_to_watch() {
             stormbreak_core::internal::Verdict { health: Health::Deferred, ..GOOD.into() }.into()
         }
 
-        fn watch(&self, (): &mut (), late: stormbreak_core::internal::LateOutcome) {
-            late(BAD);
+        fn watch(&self, (): &mut (), mut late: stormbreak_core::internal::LateOutcome) {
+            late.report(BAD);
         }
     }
 

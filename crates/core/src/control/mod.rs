@@ -42,15 +42,16 @@
 
 mod attempt;
 mod future;
+pub(crate) mod late;
 mod layer;
 
 use std::sync::Arc;
 
 use crate::Rejection;
-use crate::classify::LateOutcome;
 use crate::time::Time;
 pub use attempt::{AttemptEnd, AttemptStart};
 pub use future::ResponseFuture;
+use late::LateOutcome;
 pub use layer::{ControlLayer, ControlService};
 
 /// Something that admits or refuses attempts. See the [module](self).
@@ -93,7 +94,7 @@ pub trait Control {
     fn note_waiting(&self, _permit: &mut Self::Permit, _now: Time) {}
 
     /// Takes back the permit of an attempt whose outcome is not known until its response's body ends.
-    /// A control that wants that outcome returns a callback. Any other counts the headers as the end.
+    /// A control that wants that outcome returns a `LateOutcome`. Any other counts the headers as the end.
     #[doc(hidden)]
     #[inline]
     fn defer(&self, permit: Self::Permit, end: &AttemptEnd) -> Option<LateOutcome> {

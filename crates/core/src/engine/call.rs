@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use super::budget::Grant;
 use super::{Attempt, Decision, Ending, Next, NotAdmitted, Policy, RetryRules};
-use crate::classify::LateOutcome;
 use crate::context::feedback::{Feedback, InnerCalls};
 use crate::context::hop::HopMark;
 use crate::context::inherited::Inherited;
+use crate::control::late::LateOutcome;
 use crate::control::{AttemptEnd, AttemptStart, Control};
 use crate::outcome::{Health, Verdict};
 use crate::overrides::RequestOptions;
@@ -283,8 +283,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         self.succeed(true, attempt.limit.started, clock)
     }
 
-    /// Ends the call with a response whose outcome will not be known until its body ends. The callback
-    /// takes that outcome.
+    /// Ends the call with a response whose outcome will not be known until its body ends.
     #[inline(always)]
     pub fn finish_deferred(
         &mut self,
@@ -298,8 +297,10 @@ impl<P: Policy, Saved> Call<P, Saved> {
         if let Some(permit) = attempt.limit_permit.take() {
             self.policy.limit().record(permit, &end);
         }
-        let late =
-            attempt.breaker_permit.take().and_then(|it| self.policy.breaker().defer(it, &end));
+        let late = match attempt.breaker_permit.take() {
+            Some(permit) => self.policy.breaker().defer(permit, &end),
+            None => None,
+        };
         (self.succeed(true, attempt.limit.started, clock), late)
     }
 
@@ -533,7 +534,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
     #[inline(always)]
     fn end(&mut self, stop: StopReason) -> Report {
         self.is_running = false;
-        drop(self.plan.saved.take());
+        self.plan.saved = None;
         report(self.attempts, stop)
     }
 

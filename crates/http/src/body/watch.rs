@@ -3,7 +3,7 @@ use stormbreak_core::internal::{LateOutcome, Time};
 
 /// Tells the breaker how a successful response's body ends.
 pub(super) struct BodyWatch {
-    late: Option<LateOutcome>,
+    late: LateOutcome,
     kind: BodyKind,
     reader: Reader,
     /// When the caller first had to wait for the body.
@@ -31,10 +31,10 @@ enum Reader {
 }
 
 impl BodyWatch {
-    /// Makes a watch that calls `late` exactly once.
+    /// Makes a watch that reports to `late` exactly once.
     #[inline]
     pub(super) fn new(late: LateOutcome, kind: BodyKind) -> Self {
-        Self { late: Some(late), kind, reader: Reader::NotStarted, first_wait: Time::NEVER }
+        Self { late, kind, reader: Reader::NotStarted, first_wait: Time::NEVER }
     }
 
     pub(super) fn read(&mut self, must_wait: bool) {
@@ -49,11 +49,11 @@ impl BodyWatch {
 
     #[inline]
     pub(super) fn completed(&mut self) {
-        self.report(Outcome::success());
+        self.late.report(Outcome::success());
     }
 
     pub(super) fn failed(&mut self, outcome: Outcome) {
-        self.report(if self.kind == BodyKind::FollowsUpload {
+        self.late.report(if self.kind == BodyKind::FollowsUpload {
             Outcome::neutral()
         } else {
             outcome
@@ -75,21 +75,14 @@ impl BodyWatch {
     /// nothing but failures.
     fn left_unfinished(&mut self) {
         let is_satisfied = self.reader == Reader::NotStarted || self.kind == BodyKind::LongStream;
-        self.report(if is_satisfied { Outcome::success() } else { Outcome::neutral() });
-    }
-
-    #[inline]
-    fn report(&mut self, outcome: Outcome) {
-        if let Some(late) = self.late.take() {
-            late(outcome);
-        }
+        self.late.report(if is_satisfied { Outcome::success() } else { Outcome::neutral() });
     }
 }
 
 impl Drop for BodyWatch {
     #[inline]
     fn drop(&mut self) {
-        if self.late.is_some() {
+        if self.late.is_awaited() {
             self.left_unfinished();
         }
     }

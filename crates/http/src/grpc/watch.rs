@@ -27,7 +27,7 @@ pub fn watch_grpc(
     let inner = std::mem::take(body);
     *body = tonic::body::Body::new(WatchedBody {
         inner,
-        late: Some(late),
+        late,
         delivered: may_be_silent,
         custom: grpc.custom.clone(),
     });
@@ -35,7 +35,7 @@ pub fn watch_grpc(
 
 struct WatchedBody {
     inner: tonic::body::Body,
-    late: Option<LateOutcome>,
+    late: LateOutcome,
     delivered: bool,
     custom: Option<Arc<CustomOutcome>>,
 }
@@ -48,9 +48,7 @@ impl WatchedBody {
         }
         // A stream that was delivering messages when its time ran out is long, not broken.
         let is_just_long = self.delivered && verdict.health == Health::TimedOut;
-        if let Some(late) = self.late.take() {
-            late(if is_just_long { Outcome::neutral() } else { outcome });
-        }
+        self.late.report(if is_just_long { Outcome::neutral() } else { outcome });
     }
 }
 

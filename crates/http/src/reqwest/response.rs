@@ -44,11 +44,11 @@ impl HttpResponse for Response {
         response.map(Body::wrap).into()
     }
 
-    fn watch(response: &mut Self, late: LateOutcome, may_be_silent: bool) {
+    fn watch(response: &mut Self, mut late: LateOutcome, may_be_silent: bool) {
         let handle = response.extensions_mut().remove::<BodyHandle>();
         match handle.and_then(|handle| handle.0.upgrade()) {
             Some(body) => SharedBody(body).lock().watch(late, may_be_silent),
-            None => late(Outcome::success()),
+            None => late.report(Outcome::success()),
         }
     }
 }

@@ -130,7 +130,7 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn judge(
         &self,
         result: Result<Res, E>,

@@ -80,9 +80,9 @@ pub trait Protocol<Req, Res, E>: Clone {
         false
     }
 
-    /// Arranges for `late` to be called when the body of a response with a deferred outcome ends.
-    fn watch(&self, _response: &mut Self::Response, late: LateOutcome, _may_be_silent: bool) {
-        late(Outcome::success());
+    /// Arranges for `late` to be told when the body of a response with a deferred outcome ends.
+    fn watch(&self, _response: &mut Self::Response, mut late: LateOutcome, _may_be_silent: bool) {
+        late.report(Outcome::success());
     }
 
     /// Attaches the report to the response that the caller gets.

@@ -85,7 +85,7 @@ impl Rig {
 
     /// Gets a response's headers, and leaves the outcome to its body.
     fn defer(&self, Pending(ticket, limit): Pending) -> stormbreak_core::internal::LateOutcome {
-        crate::circuit::Permit::new(self.breaker.circuit().local(), ticket, limit).defer()
+        crate::deferred::defer(self.breaker.circuit().local(), ticket, limit)
     }
 
     fn state(&self) -> BreakerState {

@@ -168,7 +168,7 @@ async fn rare_failures_among_bodies_that_callers_leave_early_do_not_open_it() {
         let attempt = rig.start(First).expect("the breaker opened");
         match call % 100 {
             0 => rig.end([attempt], Failure),
-            _ => rig.defer(attempt)(Outcome::neutral()),
+            _ => rig.defer(attempt).report(Outcome::neutral()),
         }
         advance(ms(5)).await;
     }
@@ -181,7 +181,7 @@ async fn body_that_is_left_early_ends_a_run_unless_it_was_marked() {
     for (outcome, state) in [(neutral, Closed), (neutral.do_not_retry(), Open), (BAD, Open)] {
         let rig = Rig::new();
         rig.send(Failure, 100);
-        rig.defer(rig.start(First).unwrap())(outcome);
+        rig.defer(rig.start(First).unwrap()).report(outcome);
         rig.send(Failure, 1);
         advance(ms(1000)).await;
         rig.send(Failure, 1);

@@ -1,0 +1,74 @@
+//! The outcome of an attempt that is not known until its response's body ends.
+
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+
+use crate::Outcome;
+use crate::shared::striped::Local;
+use crate::time::TimeLimit;
+
+/// The shared state of a control that waits for the ends of bodies.
+pub trait LateRecorder: Send + Sync {
+    /// Takes the outcome of the attempt that had `permit` and ran under `limit`. There is no outcome
+    /// if the caller has stopped waiting.
+    fn record_late(&self, permit: u64, limit: &TimeLimit, outcome: Option<Outcome>);
+}
+
+impl<T: LateRecorder> LateRecorder for CachePadded<Arc<T>> {
+    fn record_late(&self, permit: u64, limit: &TimeLimit, outcome: Option<Outcome>) {
+        T::record_late(self, permit, limit, outcome);
+    }
+}
+
+/// Passes an attempt's outcome to a control when its response's body ends. Dropping it before then says
+/// that the caller has stopped waiting.
+///
+/// It is not a boxed closure, because nearly every HTTP call makes one.
+pub struct LateOutcome {
+    recorder: Option<Arc<dyn LateRecorder>>,
+    permit: u64,
+    limit: TimeLimit,
+}
+
+impl LateOutcome {
+    /// One that no control is waiting for.
+    pub const IGNORED: Self = Self { recorder: None, permit: 0, limit: TimeLimit::UNSET };
+
+    /// `permit` is the control's permit for the attempt, as a number.
+    #[inline]
+    pub fn new<T>(recorder: Local<T>, permit: u64, limit: TimeLimit) -> Self
+    where
+        T: LateRecorder + 'static,
+    {
+        Self { recorder: Some(recorder.into_arc()), permit, limit }
+    }
+
+    /// Passes on `outcome`, unless one has been passed on already.
+    #[inline]
+    pub fn report(&mut self, outcome: Outcome) {
+        self.finish(Some(outcome));
+    }
+
+    /// Whether a control is still waiting for the outcome.
+    #[inline]
+    pub fn is_awaited(&self) -> bool {
+        self.recorder.is_some()
+    }
+
+    #[inline]
+    fn finish(&mut self, outcome: Option<Outcome>) {
+        if let Some(recorder) = self.recorder.take() {
+            recorder.record_late(self.permit, &self.limit, outcome);
+        }
+    }
+}
+
+impl Drop for LateOutcome {
+    #[inline]
+    fn drop(&mut self) {
+        self.finish(None);
+    }
+}
+
+crate::opaque_debug!(LateOutcome);
