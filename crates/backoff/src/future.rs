@@ -3,7 +3,7 @@ use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    Call, Frame, Inherited, LateOutcome, Membership, Observed, OwnError, Phase, Plan, StackLocal,
+    BodyTerms, Call, Frame, Inherited, Membership, Observed, OwnError, Phase, Plan, StackLocal,
     Time, TimeLimit, Verdict, annotate_any, classify_result, current_hop, take_observer,
 };
 use stormbreak_core::{Cause, Classify, Overrides, Rejection, Replay, Report};
@@ -147,17 +147,17 @@ where
         self.0.status(result)
     }
 
-    fn watch(&self, response: &mut Res, late: LateOutcome, _may_be_silent: bool) {
-        self.0.watch(response, late);
-    }
-
     #[inline(always)]
     fn output(
         &self,
         _host: &InStack,
         mut result: Result<Res, E>,
         report: Report,
+        body: BodyTerms,
     ) -> Result<Res, E> {
+        if let (Ok(response), Some(late)) = (&mut result, body.late) {
+            self.0.watch(response, late);
+        }
         self.0.annotate(&mut result, report);
         if let Err(error) = &mut result {
             annotate_any(error, report);

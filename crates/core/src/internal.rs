@@ -12,7 +12,7 @@ pub use crate::context::hop::mark_hop;
 pub use crate::context::inherited::{Adjustment, Inherited};
 pub use crate::context::last_report::{progress_of, report_progress, watch_reports};
 pub use crate::context::stack::{BudgetLink, CallId, Membership, Phase, StackLocal};
-pub use crate::control::late::{LateOutcome, LateRecorder};
+pub use crate::control::late::{BodyTerms, LateOutcome, LateRecorder};
 pub use crate::dependency_name::DependencyName;
 pub use crate::engine::budget::{Allowance, Budget, Grant, Receipt};
 pub use crate::engine::call::{Call, Plan, TIMER_TICK};

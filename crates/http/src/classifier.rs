@@ -3,9 +3,9 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
 use stormbreak_core::internal::{Health, RequestSummary, Verdict, nanos};
-use stormbreak_core::{Cause, Classify, Outcome, Overrides, Replay, Report};
+use stormbreak_core::{Cause, Classify, Error, Outcome, Overrides, Replay, Report};
 
-use crate::headers::{Wire, is_replayed, rate_limit_reset, retry_after, should_retry};
+use crate::headers::{Basics, Wire, is_replayed, rate_limit_reset, retry_after, should_retry};
 use crate::message::{HttpResponse, Resend, SavedRequest};
 use crate::read_body::BodyFailed;
 use crate::transport::{ErrorType, after_body_was_sent, classify_cause, recognize};
@@ -93,15 +93,25 @@ impl Http {
         self.custom.as_ref().map_or(&[], |custom| &custom.error_types)
     }
 
-    #[inline]
-    pub(crate) fn classify_response(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
-        if status.is_success() && self.custom.is_none() && !is_replayed(headers) {
-            return Outcome::success();
+    /// Classifies a response, and says whether a body may follow it.
+    #[inline(always)]
+    fn classify_head(&self, response: &impl HttpResponse) -> (Outcome, bool) {
+        let (status, headers) = (response.status(), response.headers());
+        let basics = Basics::read(headers);
+        if basics.wire == Wire::Grpc {
+            warn_about_grpc();
         }
-        self.classify_by_every_rule(status, headers)
+        let outcome = match response.extensions().get() {
+            Some(&BodyFailed(outcome)) => outcome,
+            None if status.is_success() && self.custom.is_none() && !basics.may_be_replayed => {
+                Outcome::success()
+            }
+            None => self.classify_response(status, headers),
+        };
+        (outcome, basics.may_have_body(status))
     }
 
-    fn classify_by_every_rule(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
+    pub(crate) fn classify_response(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
         let custom =
             self.custom.as_ref().and_then(|custom| custom.outcome.as_ref()?(status, headers));
         let mut verdict = Verdict::from(custom.unwrap_or_else(|| status_outcome(status, headers)));
@@ -121,6 +131,19 @@ impl Http {
         }
         verdict.hint = wait_hint(status, headers).map_or(0, nanos).max(verdict.hint);
         verdict.into()
+    }
+}
+
+/// Classifies a result for the preset, in which a call has not succeeded until its body has arrived.
+#[inline(always)]
+pub fn judge_http<Res: HttpResponse>(http: &Http, result: &Result<Res, Error>) -> Outcome {
+    let Ok(response) = result else { return http.classify(result) };
+    let (outcome, may_have_body) = http.classify_head(response);
+    match Verdict::from(outcome) {
+        verdict if verdict.health == Health::Success && may_have_body => {
+            Verdict { health: Health::Deferred, ..verdict }.into()
+        }
+        _ => outcome,
     }
 }
 
@@ -179,15 +202,7 @@ impl<Res: HttpResponse, E: 'static> Classify<Res, E> for Http {
     #[inline]
     fn classify(&self, result: &Result<Res, E>) -> Outcome {
         match result {
-            Ok(response) => {
-                if Wire::of(response.headers()) == Wire::Grpc {
-                    warn_about_grpc();
-                }
-                match response.extensions().get() {
-                    Some(&BodyFailed(outcome)) => outcome,
-                    None => self.classify_response(response.status(), response.headers()),
-                }
-            }
+            Ok(response) => self.classify_head(response).0,
             Err(error) => recognize(error, self.error_types())
                 .map_or(Outcome::neutral(), |error| classify_cause(error, self.error_types())),
         }

@@ -42,6 +42,7 @@ pub use signal::{SignalFuture, SignalLayer, SignalService};
 /// For the `Dependency` preset and the fuzzers. Not public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::classifier::judge_http;
     #[cfg(feature = "grpc")]
     pub use crate::grpc::{finish_grpc, judge_grpc, watch_grpc};
     pub use crate::headers::{

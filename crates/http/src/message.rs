@@ -2,9 +2,8 @@
 
 use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, request};
 use stormbreak_core::Overrides;
-use stormbreak_core::internal::{LateOutcome, Time};
+use stormbreak_core::internal::BodyTerms;
 
-use crate::headers::has_no_body;
 use crate::replay::Upload;
 use crate::{ReplayBody, ReplayLimit, ResponseBody, SavedBody};
 
@@ -73,24 +72,14 @@ impl<Head, B> SavedRequest<Head, B> {
     note = "for any other kind of response, use `Dependency::generic` with a `Classifier`"
 )]
 pub trait HttpResponse {
-    /// The response with a deadline on its body.
+    /// The response with a body that keeps to its [`BodyTerms`].
     type Bounded: HttpResponse;
 
     fn status(&self) -> StatusCode;
     fn headers(&self) -> &HeaderMap;
     fn extensions(&self) -> &Extensions;
     fn extensions_mut(&mut self) -> &mut Extensions;
-    fn bounded(self, deadline: Time) -> Self::Bounded;
-    /// Makes the body of `response` tell `late` how it ends. `may_be_silent` says that the response
-    /// is a long stream, or that the caller is still uploading.
-    fn watch(response: &mut Self::Bounded, late: LateOutcome, may_be_silent: bool);
-
-    /// Whether a body may follow the headers. The body itself cannot be asked, since its type may be
-    /// any type at all.
-    #[inline]
-    fn may_have_body(&self) -> bool {
-        !has_no_body(self.status(), self.headers())
-    }
+    fn bounded(self, terms: BodyTerms) -> Self::Bounded;
 }
 
 impl<B> HttpRequest for Request<B> {
@@ -168,14 +157,10 @@ impl<B> HttpResponse for Response<B> {
         self.extensions_mut()
     }
 
-    #[inline]
-    fn bounded(self, deadline: Time) -> Self::Bounded {
-        self.map(|body| ResponseBody::new(body, deadline))
-    }
-
-    #[inline]
-    fn watch(response: &mut Self::Bounded, late: LateOutcome, may_be_silent: bool) {
-        response.body_mut().watch(late, may_be_silent);
+    #[inline(always)]
+    fn bounded(self, terms: BodyTerms) -> Self::Bounded {
+        let (head, body) = self.into_parts();
+        Response::from_parts(head, ResponseBody::new(body, terms))
     }
 }
 

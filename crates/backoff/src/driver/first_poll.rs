@@ -121,9 +121,10 @@ impl<Start, H: Host, Req, Saved, F> NotStored<'_, Start, H, Req, Saved, F> {
         report: Report,
     ) -> Poll<M::Output> {
         let Some(running) = ManuallyDrop::new(self).running.take() else { return Poll::Pending };
+        let body = running.unwatched_body();
         let Running { call, main: _main, hedge: _hedge, timer: _timer, .. } = running;
         let (host, _hop) = call.into_parts();
-        Poll::Ready(messages.output(&host, result, report))
+        Poll::Ready(messages.output(&host, result, report, body))
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the driver needs from the layer or the preset that uses it.
 
 use stormbreak_core::internal::{
-    Call, Inherited, LateOutcome, Policy, StackLocal, Time, TimeLimit, Verdict,
+    BodyTerms, Call, Inherited, Policy, StackLocal, Time, TimeLimit, Verdict,
 };
 use stormbreak_core::{Cause, Rejection, Replay, Report};
 
@@ -41,7 +41,7 @@ pub trait Messages<Req, Res, E> {
     type Host: Host;
     /// What the call's future gives.
     type Output;
-    /// The response that the caller gets.
+    /// An attempt's response, once it has been judged.
     type Response;
     /// The error that the caller gets.
     type Failure;
@@ -61,7 +61,7 @@ pub trait Messages<Req, Res, E> {
         now: Time,
     );
 
-    /// Classifies the result of an attempt that had `limit`, and puts `body_deadline` on its response.
+    /// Classifies the result of an attempt that had `limit`. Its response's body will have `body_deadline`.
     fn judge(
         &self,
         result: Result<Res, E>,
@@ -72,16 +72,13 @@ pub trait Messages<Req, Res, E> {
     /// The status of a response, if the protocol has statuses.
     fn status(&self, result: &Result<Self::Response, Self::Failure>) -> Option<Cause>;
 
-    /// Arranges for `late` to be told when the response's body ends. If the server `may_be_silent`,
-    /// a body that sends nothing is not its fault.
-    fn watch(&self, response: &mut Self::Response, late: LateOutcome, may_be_silent: bool);
-
     /// Makes the output of a call that has ended.
     fn output(
         &self,
         host: &Self::Host,
         result: Result<Self::Response, Self::Failure>,
         report: Report,
+        body: BodyTerms,
     ) -> Self::Output;
 
     /// Converts an error from `poll_ready`.

@@ -3,7 +3,9 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use stormbreak_core::internal::{Call, CallId, Health, Phase, Rare, Time, Timer, report_progress};
+use stormbreak_core::internal::{
+    BodyTerms, Call, CallId, Health, Phase, Rare, Time, Timer, report_progress,
+};
 use stormbreak_core::{Cause, Outcome, Replay, Report};
 use tower_service::Service;
 
@@ -36,6 +38,18 @@ impl<H: Host, Req, Saved, F> Running<H, Req, Saved, F> {
     #[inline(always)]
     pub(super) fn finish_success(&mut self) -> Report {
         self.call.finish_success(&mut self.main.attempt, Time::now)
+    }
+
+    /// The deadline of the response's body. A long stream has none.
+    #[inline(always)]
+    pub(super) fn body_deadline(&self) -> Option<Time> {
+        (!self.long_stream).then_some(self.call.limit().ends)
+    }
+
+    /// The terms for a body that no control is waiting for.
+    #[inline(always)]
+    pub(super) fn unwatched_body(&self) -> BodyTerms {
+        BodyTerms::unwatched(self.body_deadline())
     }
 
     /// Tells the layers above and the host that the call has ended.
@@ -94,9 +108,9 @@ impl<H: Host, S, Req, Saved, F> Parts<'_, H, S, Req, Saved, F> {
         // The fast path: one attempt is in flight, with no hedge or span.
         match self.poll_attempt(Which::Main, messages, true, cx) {
             Event::Succeeded(response) => Poll::Ready(self.succeed(messages, response)),
-            Event::Ended(Ok(mut response), verdict) if verdict.health == Health::Deferred => {
-                let report = self.finish_deferred(Which::Main, messages, &mut response, verdict);
-                Poll::Ready(self.output(messages, Ok(response), report))
+            Event::Ended(Ok(response), verdict) if verdict.health == Health::Deferred => {
+                let (report, body) = self.finish_deferred(Which::Main, verdict);
+                Poll::Ready(self.output(messages, Ok(response), report, body))
             }
             Event::Pending => self.wait_for_attempt(messages, cx),
             event => self.poll_until_idle(messages, Some(event), cx),

@@ -5,7 +5,7 @@
 
 use std::task::{Context, Poll};
 
-use stormbreak_core::internal::{Health, Inherited, NotAdmitted, Time, Verdict};
+use stormbreak_core::internal::{BodyTerms, Health, Inherited, NotAdmitted, Time, Verdict};
 use stormbreak_core::{Replay, Report};
 use tower_service::Service;
 
@@ -105,14 +105,12 @@ where
         is_plain: bool,
         cx: &mut Context<'_>,
     ) -> EventOf<M, Req, Res, E> {
-        let long_stream = self.running.long_stream;
         let (call, mut lane, _) = self.lane(which);
         let Poll::Ready(result) = lane.poll(call, cx) else {
             call.confirm_sent();
             return Event::Pending;
         };
-        let (limit, body_deadline) =
-            (lane.attempt.limit, (!long_stream).then_some(call.limit().ends));
+        let (limit, body_deadline) = (lane.attempt.limit, self.running.body_deadline());
         // Taking the result apart first lets the compiler keep a response in registers.
         let (result, verdict) = match result {
             Ok(response) => match messages.judge(Ok(response), &limit, body_deadline) {
@@ -134,26 +132,21 @@ where
         response: M::Response,
     ) -> M::Output {
         let report = self.running.finish_success();
-        self.output(messages, Ok(response), report)
+        self.output(messages, Ok(response), report, self.running.unwatched_body())
     }
 
     /// Ends the call with a response whose body will tell the controls how the lane's attempt ended.
     #[inline(always)]
-    pub(super) fn finish_deferred<M: Messages<Req, Res, E, Host = H>>(
+    pub(super) fn finish_deferred(
         &mut self,
         which: Which,
-        messages: &M,
-        response: &mut M::Response,
         verdict: Verdict,
-    ) -> Report {
-        let long_stream = self.running.long_stream;
+    ) -> (Report, BodyTerms) {
+        let mut body = self.running.unwatched_body();
         let (call, lane, _) = self.lane(which);
-        let may_be_silent = long_stream || call.is_callers_fault(Health::TimedOut);
+        body.may_be_silent |= call.is_callers_fault(Health::TimedOut);
         let (report, late) = call.finish_deferred(lane.attempt, verdict, Time::now);
-        if let Some(late) = late {
-            messages.watch(response, late, may_be_silent);
-        }
-        report
+        (report, BodyTerms { late, ..body })
     }
 
     /// Makes the output of a call that has ended.
@@ -163,9 +156,10 @@ where
         messages: &M,
         result: Result<M::Response, M::Failure>,
         report: Report,
+        body: BodyTerms,
     ) -> M::Output {
         self.running.timer.recycle();
         self.running.announce_end(report);
-        messages.output(&self.running.call.policy, result, report)
+        messages.output(&self.running.call.policy, result, report, body)
     }
 }

@@ -1,7 +1,7 @@
 //! Acts on what has come of a lane: has the engine decide what follows, and carries that out.
 
 use stormbreak_core::internal::{
-    Ending, Health, InnerCalls, Next, NotAdmitted, Phase, Time, Verdict, paused,
+    BodyTerms, Ending, Health, InnerCalls, Next, NotAdmitted, Phase, Time, Verdict, paused,
 };
 use stormbreak_core::{Cause, Outcome, Replay, Report, StopReason};
 use tower_service::Service;
@@ -145,7 +145,7 @@ where
         &mut self,
         which: Which,
         messages: &M,
-        mut result: Attempted<M, Req, Res, E>,
+        result: Attempted<M, Req, Res, E>,
         verdict: Verdict,
         reached: Time,
     ) -> Progress<M::Output>
@@ -163,15 +163,13 @@ where
         if let Some(spans) = &mut spans {
             spans.close_attempt(lane.span.take(), &verdict, status, lane.heard);
         }
-        let next = match &mut result {
-            Ok(response) if verdict.health == Health::Deferred => {
-                Next::Done(self.finish_deferred(which, messages, response, verdict))
-            }
-            _ => {
-                let ending = Ending { verdict, status, heard: lane.heard };
-                call.finish(messages.replay(), lane.attempt, ending, Time::now().max(reached))
-            }
-        };
+        if result.is_ok() && verdict.health == Health::Deferred {
+            let (report, body) = self.finish_deferred(which, verdict);
+            **self.spans = spans;
+            return Ok(self.end_with_body(messages, result, report, body));
+        }
+        let ending = Ending { verdict, status, heard: lane.heard };
+        let next = call.finish(messages.replay(), lane.attempt, ending, Time::now().max(reached));
         **self.spans = spans;
         match next {
             Next::Done(report) => return Ok(self.end(messages, result, report)),
@@ -187,12 +185,22 @@ where
         Err(Step::Again)
     }
 
-    /// Drops the attempt that has lost, if the call was hedged, and makes the call's output.
     fn end<M: Messages<Req, Res, E, Host = H>>(
         &mut self,
         messages: &M,
         result: Attempted<M, Req, Res, E>,
         report: Report,
+    ) -> M::Output {
+        self.end_with_body(messages, result, report, self.running.unwatched_body())
+    }
+
+    /// Drops the attempt that has lost, if the call was hedged, and makes the call's output.
+    fn end_with_body<M: Messages<Req, Res, E, Host = H>>(
+        &mut self,
+        messages: &M,
+        result: Attempted<M, Req, Res, E>,
+        report: Report,
+        body: BodyTerms,
     ) -> M::Output {
         if let Some(mut hedge) = self.running.hedge.take() {
             let (call, mut main, _) = self.lane(Which::Main);
@@ -202,6 +210,6 @@ where
         if let Some(spans) = self.spans.take() {
             spans.close(report);
         }
-        self.output(messages, result, report)
+        self.output(messages, result, report, body)
     }
 }

@@ -6,7 +6,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::Outcome;
 use crate::shared::striped::Local;
-use crate::time::TimeLimit;
+use crate::time::{Time, TimeLimit};
 
 /// The shared state of a control that waits for the ends of bodies.
 pub trait LateRecorder: Send + Sync {
@@ -68,6 +68,30 @@ impl Drop for LateOutcome {
     #[inline]
     fn drop(&mut self) {
         self.finish(None);
+    }
+}
+
+/// What applies to the body of the response that a call ends with.
+#[derive(Debug)]
+pub struct BodyTerms {
+    /// The body fails if it is still arriving then. For a long stream this is `Time::NEVER`.
+    pub deadline: Time,
+    /// What to tell how the body ends, if the attempt's outcome depends on that.
+    pub late: Option<LateOutcome>,
+    /// A body that sends nothing is not the server's fault: the response is a long stream, or the
+    /// caller is still uploading.
+    pub may_be_silent: bool,
+}
+
+impl BodyTerms {
+    /// The terms for a body that no control is waiting for. A long stream has no `deadline`.
+    #[inline(always)]
+    pub fn unwatched(deadline: Option<Time>) -> Self {
+        Self {
+            deadline: deadline.unwrap_or(Time::NEVER),
+            late: None,
+            may_be_silent: deadline.is_none(),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
-use stormbreak_core::internal::{LateOutcome, Time, deadline_exceeded};
+use stormbreak_core::internal::{BodyTerms, Time, deadline_exceeded};
 use stormbreak_core::{BoxError, Error};
 
 use crate::transport::classify_body_error;
@@ -27,25 +27,21 @@ pub struct ResponseBody<B> {
 }
 
 impl<B> ResponseBody<B> {
-    pub(crate) fn new(inner: B, deadline: Time) -> Self {
-        Self { inner: Some(inner), deadline: BodyDeadline::new(deadline), watch: None }
-    }
-
-    /// See [`HttpResponse::watch`](crate::message::HttpResponse::watch).
-    #[inline]
-    pub(crate) fn watch(&mut self, late: LateOutcome, may_be_silent: bool) {
+    #[inline(always)]
+    pub(crate) fn new(inner: B, BodyTerms { deadline, late, may_be_silent }: BodyTerms) -> Self {
         let kind = match may_be_silent {
             false => BodyKind::Ordinary,
-            true if self.deadline.at == Time::NEVER => BodyKind::LongStream,
+            true if deadline == Time::NEVER => BodyKind::LongStream,
             true => BodyKind::FollowsUpload,
         };
-        self.watch = Some(BodyWatch::new(late, kind));
+        let watch = late.map(|late| BodyWatch::new(late, kind));
+        Self { inner: Some(inner), deadline: BodyDeadline::new(deadline), watch }
     }
 }
 
 impl<B: Default> Default for ResponseBody<B> {
     fn default() -> Self {
-        Self::new(B::default(), Time::NEVER)
+        Self::new(B::default(), BodyTerms::unwatched(None))
     }
 }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::Response;
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
-use stormbreak_core::internal::{Time, TimeLimit, Verdict, attempt_timed_out};
+use stormbreak_core::internal::{BodyTerms, Time, TimeLimit, Verdict, attempt_timed_out};
 use stormbreak_core::{BoxError, Classify, Error, Outcome};
 use tonic::{Code, Status, TimeoutExpired};
 
@@ -74,7 +74,7 @@ where
         true => Status::from(limit.rejection()),
         false => Status::from(faults::with_code(error)),
     };
-    let body = ResponseBody::new(body, deadline.unwrap_or(Time::NEVER));
+    let body = ResponseBody::new(body, BodyTerms::unwatched(deadline));
     if body.is_end_stream() {
         return tonic::body::Body::empty();
     }

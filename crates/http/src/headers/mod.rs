@@ -32,13 +32,6 @@ fn all_items<'a>(
     headers.get_all(name).into_iter().flat_map(items)
 }
 
-/// The first value of `name`, for the headers that every call looks for. A message has few headers, so
-/// comparing their names is quicker than hashing this one.
-#[inline(always)]
-fn first<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
-    headers.iter().find(|(other, _)| *other == name).map(|(_, value)| value)
-}
-
 /// Parses plain decimal digits. A number that is too large becomes `u64::MAX`.
 fn whole_number(text: &str) -> Option<u64> {
     let is_number = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
@@ -62,7 +55,7 @@ pub(crate) enum Wire {
 impl Wire {
     #[inline]
     pub(crate) fn of(headers: &HeaderMap) -> Self {
-        first(headers, &CONTENT_TYPE).map_or(Self::Http, Self::of_content_type)
+        headers.get(CONTENT_TYPE).map_or(Self::Http, Self::of_content_type)
     }
 
     fn of_content_type(value: &HeaderValue) -> Self {

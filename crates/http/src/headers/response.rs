@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::{all_items, first, set, whole_number};
+use super::{Wire, all_items, set, whole_number};
 
 static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 static STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
@@ -43,15 +43,45 @@ pub(crate) fn should_retry(headers: &HeaderMap) -> Option<bool> {
     }
 }
 
-#[inline]
-pub(crate) fn has_no_body(status: StatusCode, headers: &HeaderMap) -> bool {
-    matches!(status.as_u16(), ..200 | 204 | 304)
-        || first(headers, &CONTENT_LENGTH).is_some_and(|length| length == "0")
+/// What the headers of every response are read for, a successful one included.
+pub(crate) struct Basics {
+    pub(crate) wire: Wire,
+    /// Whether the header that [`is_replayed`] reads is there.
+    pub(crate) may_be_replayed: bool,
+    has_length_zero: bool,
 }
 
-#[inline]
+impl Basics {
+    /// Reads the headers in one pass, which is cheaper than a lookup for each.
+    #[inline(always)]
+    pub(crate) fn read(headers: &HeaderMap) -> Self {
+        let (mut content_type, mut length, mut may_be_replayed) = (None, None, false);
+        for (name, value) in headers {
+            if name == CONTENT_TYPE {
+                content_type = content_type.or(Some(value));
+            } else if name == CONTENT_LENGTH {
+                length = length.or(Some(value));
+            } else if name == REPLAYED {
+                may_be_replayed = true;
+            }
+        }
+        Self {
+            wire: content_type.map_or(Wire::Http, Wire::of_content_type),
+            may_be_replayed,
+            has_length_zero: length.is_some_and(|length| length == "0"),
+        }
+    }
+
+    /// Whether a body may follow the headers. The body itself cannot be asked, since its type may be
+    /// any type at all.
+    #[inline]
+    pub(crate) fn may_have_body(&self, status: StatusCode) -> bool {
+        !matches!(status.as_u16(), ..200 | 204 | 304) && !self.has_length_zero
+    }
+}
+
 pub(crate) fn is_replayed(headers: &HeaderMap) -> bool {
-    first(headers, &REPLAYED).is_some() && says(headers, &REPLAYED, "true")
+    says(headers, &REPLAYED, "true")
 }
 
 /// The wait in `grpc-retry-pushback-ms`. `Some(None)` means "do not retry", which is how gRPC reads

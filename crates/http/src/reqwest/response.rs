@@ -1,17 +1,13 @@
 use std::error::Error as StdError;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::task::{Context, Poll};
 use std::{fmt, io, mem};
 
-use bytes::Bytes;
 use http::{Extensions, HeaderMap, StatusCode};
-use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
 use reqwest::{Body, Response, ResponseBuilderExt};
-use stormbreak_core::internal::{LateOutcome, Time};
-use stormbreak_core::{BoxError, Error, ErrorKind, Outcome};
+use stormbreak_core::internal::BodyTerms;
+use stormbreak_core::{BoxError, Error, ErrorKind};
 
-use crate::ResponseBody;
+use crate::headers::Basics;
 use crate::message::HttpResponse;
 use crate::read_body::{BufferResponse, BufferedBody};
 
@@ -34,22 +30,11 @@ impl HttpResponse for Response {
         self.extensions_mut()
     }
 
-    fn bounded(self, deadline: Time) -> Self {
-        if !self.may_have_body() {
+    fn bounded(self, terms: BodyTerms) -> Self {
+        if terms.late.is_none() && !Basics::read(self.headers()).may_have_body(self.status()) {
             return self;
         }
-        let mut response = into_http(self).bounded(deadline).map(SharedBody::new);
-        let handle = BodyHandle(Arc::downgrade(&response.body().0));
-        response.extensions_mut().insert(handle);
-        response.map(Body::wrap).into()
-    }
-
-    fn watch(response: &mut Self, mut late: LateOutcome, may_be_silent: bool) {
-        let handle = response.extensions_mut().remove::<BodyHandle>();
-        match handle.and_then(|handle| handle.0.upgrade()) {
-            Some(body) => SharedBody(body).lock().watch(late, may_be_silent),
-            None => late.report(Outcome::success()),
-        }
+        into_http(self).bounded(terms).map(|body| Body::wrap(body.map_err(for_reqwest))).into()
     }
 }
 
@@ -73,43 +58,6 @@ fn into_http(response: Response) -> http::Response<Body> {
     let mut response = http::Response::<Body>::from(response);
     response.extensions_mut().extend(with_url.extensions_mut().map(mem::take).unwrap_or_default());
     response
-}
-
-/// reqwest hides the body that it is given, so a [`BodyHandle`] in the response's extensions is the
-/// only way to reach it again.
-struct SharedBody(Arc<Mutex<ResponseBody<Body>>>);
-
-#[derive(Clone)]
-struct BodyHandle(Weak<Mutex<ResponseBody<Body>>>);
-
-impl SharedBody {
-    fn new(body: ResponseBody<Body>) -> Self {
-        Self(Arc::new(Mutex::new(body)))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, ResponseBody<Body>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl http_body::Body for SharedBody {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        Pin::new(&mut *self.lock()).poll_frame(cx).map_err(for_reqwest)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.lock().is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.lock().size_hint()
-    }
 }
 
 /// reqwest's `is_timeout` looks for an `io::Error` of kind `TimedOut` among an error's sources.

@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 use pin_project::pin_project;
 use stormbreak_backoff::internal::{Driver, Messages, Started};
 use stormbreak_core::internal::{
-    Call, Frame, Inherited, LateOutcome, Local, Membership, Plan, RequestOptions, Time, TimeLimit,
+    BodyTerms, Call, Frame, Inherited, Local, Membership, Plan, RequestOptions, Time, TimeLimit,
     Verdict, current_hop,
 };
 use tower_service::Service;
@@ -105,7 +105,7 @@ struct Speaking<'a, P> {
 impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'_, P> {
     type Host = DependencyPolicy;
     type Output = Result<P::Response, P::Error>;
-    type Response = P::Response;
+    type Response = P::Judged;
     type Failure = Failure<P, Req, Res, E>;
     type Replay = P::Replay;
 
@@ -136,29 +136,25 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         result: Result<Res, E>,
         limit: &TimeLimit,
         body_deadline: Option<Time>,
-    ) -> (Result<P::Response, Self::Failure>, Verdict) {
+    ) -> (Result<P::Judged, Self::Failure>, Verdict) {
         let (result, outcome) = self.protocol.judge(result, limit, body_deadline);
         (result, outcome.into())
     }
 
-    fn status(&self, result: &Result<P::Response, Self::Failure>) -> Option<Cause> {
+    fn status(&self, result: &Result<P::Judged, Self::Failure>) -> Option<Cause> {
         self.protocol.status(result)
-    }
-
-    #[inline]
-    fn watch(&self, response: &mut P::Response, late: LateOutcome, may_be_silent: bool) {
-        self.protocol.watch(response, late, may_be_silent);
     }
 
     #[inline(always)]
     fn output(
         &self,
         host: &DependencyPolicy,
-        result: Result<P::Response, Self::Failure>,
+        result: Result<P::Judged, Self::Failure>,
         report: Report,
+        body: BodyTerms,
     ) -> Self::Output {
         let name = &host.shared.telemetry.name_for_errors;
-        match result.and_then(|response| self.protocol.annotate(response, report)) {
+        match result.and_then(|response| self.protocol.finish(response, report, body)) {
             Ok(response) => Ok(response),
             Err(failure) => Err(P::Mode::reported(failure, Some(report), Some(name)).into()),
         }

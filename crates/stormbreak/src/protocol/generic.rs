@@ -1,6 +1,6 @@
 use std::marker::PhantomData;
 
-use stormbreak_core::internal::{LateOutcome, Time, TimeLimit, classify_result};
+use stormbreak_core::internal::{BodyTerms, Time, TimeLimit, classify_result};
 
 use super::{Prepared, Protocol};
 use crate::dependency::Settings;
@@ -29,6 +29,7 @@ where
     C: Classify<Res, E> + Replay<Req> + Clone,
     M: ErrorMode<E> + Clone,
 {
+    type Judged = Res;
     type Response = Res;
     type Mode = M;
     type Error = M::Error;
@@ -62,12 +63,11 @@ where
         (result, classify_result(own, || outcome).into())
     }
 
-    fn watch(&self, response: &mut Res, late: LateOutcome, _may_be_silent: bool) {
-        self.classifier.watch(response, late);
-    }
-
-    #[inline]
-    fn annotate(&self, response: Res, report: Report) -> Result<Res, M::Error> {
+    #[inline(always)]
+    fn finish(&self, mut response: Res, report: Report, body: BodyTerms) -> Result<Res, M::Error> {
+        if let Some(late) = body.late {
+            self.classifier.watch(&mut response, late);
+        }
         let mut result = Ok(response);
         self.classifier.annotate(&mut result, report);
         result.map_err(M::inner)

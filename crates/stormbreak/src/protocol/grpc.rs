@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response, request};
-use stormbreak_core::internal::{Health, Inherited, LateOutcome, Time, TimeLimit};
+use stormbreak_core::internal::{BodyTerms, Health, Inherited, Time, TimeLimit};
 use stormbreak_http::internal::{
     SavedRequest, finish_grpc, judge_grpc, stamp, stamp_priority, watch_grpc,
 };
@@ -21,6 +21,7 @@ where
     ResBody: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     E: Into<BoxError>,
 {
+    type Judged = Response<Body>;
     type Response = Response<Body>;
     type Mode = WrapError;
     type Error = Status;
@@ -63,15 +64,15 @@ where
         blames_caller(saved.upload(), health)
     }
 
-    fn watch(&self, response: &mut Response<Body>, late: LateOutcome, may_be_silent: bool) {
-        watch_grpc(self, response, late, may_be_silent);
-    }
-
-    fn annotate(
+    fn finish(
         &self,
         mut response: Response<Body>,
         report: Report,
+        body: BodyTerms,
     ) -> Result<Response<Body>, Error> {
+        if let Some(late) = body.late {
+            watch_grpc(self, &mut response, late, body.may_be_silent);
+        }
         finish_grpc(&mut response, report);
         Ok(response)
     }

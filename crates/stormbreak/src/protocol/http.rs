@@ -1,10 +1,11 @@
 use std::time::Duration;
 
 use stormbreak_core::internal::{
-    Health, Inherited, LateOutcome, RequestOptions, Time, TimeLimit, Verdict, nanos,
+    BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit, nanos,
 };
 use stormbreak_http::internal::{
-    HttpRequest, HttpResponse, Resend, SavedRequest, Signals, Upload, stamp, stamp_priority,
+    HttpRequest, HttpResponse, Resend, SavedRequest, Signals, Upload, judge_http, stamp,
+    stamp_priority,
 };
 use stormbreak_http::{Http, host};
 use stormbreak_idempotency::CarriesKey;
@@ -45,6 +46,7 @@ where
     Res: HttpResponse,
     E: Into<BoxError>,
 {
+    type Judged = Res;
     type Response = Res::Bounded;
     type Mode = WrapError;
     type Error = Error;
@@ -76,27 +78,15 @@ where
         &self,
         result: Result<Res, E>,
         _limit: &TimeLimit,
-        body_deadline: Option<Time>,
-    ) -> (Result<Res::Bounded, Error>, Outcome) {
-        let body_deadline = body_deadline.unwrap_or(Time::NEVER);
-        let result = result.map(|response| response.bounded(body_deadline)).map_err(Error::new);
-        let mut verdict = Verdict::from(self.classify(&result));
-        // The call has not succeeded until its body has arrived.
-        if verdict.health == Health::Success
-            && result.as_ref().is_ok_and(HttpResponse::may_have_body)
-        {
-            verdict.health = Health::Deferred;
-        }
-        (result, verdict.into())
+        _body_deadline: Option<Time>,
+    ) -> (Result<Res, Error>, Outcome) {
+        let result = result.map_err(Error::new);
+        let outcome = judge_http(self, &result);
+        (result, outcome)
     }
 
-    fn status(&self, result: &Result<Res::Bounded, Error>) -> Option<Cause> {
+    fn status(&self, result: &Result<Res, Error>) -> Option<Cause> {
         Classify::status(self, result)
-    }
-
-    #[inline(always)]
-    fn watch(&self, response: &mut Res::Bounded, late: LateOutcome, may_be_silent: bool) {
-        Res::watch(response, late, may_be_silent);
     }
 
     fn blames_caller(saved: &Self::Saved, health: Health) -> bool {
@@ -104,8 +94,13 @@ where
     }
 
     #[inline(always)]
-    fn annotate(&self, mut response: Res::Bounded, report: Report) -> Result<Res::Bounded, Error> {
+    fn finish(
+        &self,
+        mut response: Res,
+        report: Report,
+        body: BodyTerms,
+    ) -> Result<Res::Bounded, Error> {
         response.extensions_mut().insert(report);
-        Ok(response)
+        Ok(response.bounded(body))
     }
 }

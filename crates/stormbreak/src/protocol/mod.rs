@@ -8,7 +8,7 @@ mod http;
 
 use std::time::Duration;
 
-use stormbreak_core::internal::{Health, Inherited, LateOutcome, RequestOptions, Time, TimeLimit};
+use stormbreak_core::internal::{BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit};
 
 use crate::dependency::Settings;
 use crate::{Cause, ErrorMode, Outcome, Replay, Report};
@@ -35,6 +35,8 @@ pub struct Prepared {
     note = "`.generic(classifier)` needs a `Classifier` with `.always_safe()` or `.safe_if(..)`, and a request that is `Clone`"
 )]
 pub trait Protocol<Req, Res, E>: Clone {
+    /// An attempt's response, once it has been judged.
+    type Judged;
     type Response;
     type Mode: ErrorMode<E>;
     type Error: From<Failure<Self, Req, Res, E>>;
@@ -56,21 +58,18 @@ pub trait Protocol<Req, Res, E>: Clone {
     ) {
     }
 
-    /// Classifies an attempt that had `limit`, and puts `body_deadline` on its response. A long
-    /// stream has none.
+    /// Classifies an attempt that had `limit`. Its response's body will have `body_deadline`, unless
+    /// it is a long stream.
     #[expect(clippy::type_complexity)]
     fn judge(
         &self,
         result: Result<Res, E>,
         limit: &TimeLimit,
         body_deadline: Option<Time>,
-    ) -> (Result<Self::Response, Failure<Self, Req, Res, E>>, Outcome);
+    ) -> (Result<Self::Judged, Failure<Self, Req, Res, E>>, Outcome);
 
     /// The status of a response, if the protocol has statuses.
-    fn status(
-        &self,
-        _result: &Result<Self::Response, Failure<Self, Req, Res, E>>,
-    ) -> Option<Cause> {
+    fn status(&self, _result: &Result<Self::Judged, Failure<Self, Req, Res, E>>) -> Option<Cause> {
         None
     }
 
@@ -80,15 +79,11 @@ pub trait Protocol<Req, Res, E>: Clone {
         false
     }
 
-    /// Arranges for `late` to be told when the body of a response with a deferred outcome ends.
-    fn watch(&self, _response: &mut Self::Response, mut late: LateOutcome, _may_be_silent: bool) {
-        late.report(Outcome::success());
-    }
-
-    /// Attaches the report to the response that the caller gets.
-    fn annotate(
+    /// Makes the response that the caller gets, with its report and the terms for its body.
+    fn finish(
         &self,
-        response: Self::Response,
+        response: Self::Judged,
         report: Report,
+        body: BodyTerms,
     ) -> Result<Self::Response, Failure<Self, Req, Res, E>>;
 }
