@@ -117,8 +117,12 @@ impl<B: ReplayBody> Resend for Request<B> {
         head.method = self.method().clone();
         head.uri = self.uri().clone();
         head.version = self.version();
-        head.headers = self.headers().clone();
-        head.extensions = self.extensions().clone();
+        if !self.headers().is_empty() {
+            head.headers = self.headers().clone();
+        }
+        if !self.extensions().is_empty() {
+            head.extensions = self.extensions().clone();
+        }
         Some(SavedRequest {
             body: self.body_mut().save(ReplayLimit::new(limit, &head.headers)),
             head,

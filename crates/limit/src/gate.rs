@@ -20,6 +20,10 @@ use crate::{LimitChange, LimitReason};
 /// The nanoseconds between measured attempts, while the limit is not engaged.
 const SAMPLE_INTERVAL: u64 = 1_000_000;
 
+// The counters in `Gate::attempts`.
+const STARTED: usize = 0;
+const SUCCEEDED: usize = 1;
+
 /// The limit of one scope.
 pub struct Gate {
     // These five are copies of the machine's state, written under its lock.
@@ -36,8 +40,7 @@ pub struct Gate {
     next_sample: AtomicU64,
     /// When an attempt was last admitted while the limit was engaged.
     last_admitted: AtomicU64,
-    started: Tally,
-    succeeded: Tally,
+    attempts: Tally<2>,
     ended_otherwise: AtomicU64,
     /// Rejections by the adaptive limit.
     rejections: AtomicU64,
@@ -78,8 +81,7 @@ impl Gate {
             allowed: AtomicU64::new(UNLIMITED),
             next_sample: AtomicU64::new(0),
             last_admitted: AtomicU64::new(0),
-            started: Tally::default(),
-            succeeded: Tally::default(),
+            attempts: Tally::default(),
             ended_otherwise: AtomicU64::new(0),
             rejections: AtomicU64::new(0),
             machine: Mutex::new(Machine::default()),
@@ -102,11 +104,11 @@ impl Gate {
     }
 
     pub(crate) fn totals(&self) -> Totals {
-        let successes = self.succeeded.sum();
+        let successes = self.attempts.sum_of(SUCCEEDED);
         let ended = successes + self.ended_otherwise.load(Ordering::Relaxed);
         Totals {
             // An attempt's end can become visible here before its start.
-            in_flight: self.started.sum().saturating_sub(ended),
+            in_flight: self.attempts.sum_of(STARTED).saturating_sub(ended),
             successes,
             rejections: self.rejections.load(Ordering::Relaxed),
         }
@@ -240,7 +242,7 @@ impl Gate {
     #[inline(always)]
     fn end(&self, permit: Permit, succeeded: bool) {
         if succeeded {
-            self.succeeded.add();
+            self.attempts.add_to(SUCCEEDED);
         } else {
             self.ended_otherwise.fetch_add(1, Ordering::Relaxed);
         }
@@ -267,7 +269,7 @@ impl Control for Gate {
         if place == Place::Taken && !self.shared.take_place(max) {
             return Err(self.reject());
         }
-        self.started.add();
+        self.attempts.add_to(STARTED);
         Ok(Permit { admitted, in_flight, place })
     }
 

@@ -87,18 +87,20 @@ impl<'a, H: Host, Req, F> Lane<'a, H, Req, F> {
         Self { request, future, span, attempt, heard }
     }
 
-    /// Calls `service` in the attempt's context.
+    /// Calls `service` with the lane's request, in the attempt's context.
     #[inline(always)]
     pub(super) fn send<Saved>(
         &mut self,
         call: &Call<H, Saved>,
         service: &mut impl Service<Req, Future = F>,
-        request: Req,
     ) {
         *self.heard = Feedback::about(self.heard.call);
         let _entered = Rare::from(self.span.as_deref().map(enter_owned));
-        let future = self.frame(call, Phase::Calling).enter(|| service.call(request));
-        self.future.set(Some(future));
+        let frame = self.frame(call, Phase::Calling);
+        self.future.set(frame.enter(
+            #[inline(always)]
+            || Some(service.call(self.request.take()?)),
+        ));
     }
 
     /// Polls the attempt that has been sent.

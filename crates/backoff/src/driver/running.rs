@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use stormbreak_core::internal::{
-    BodyTerms, Call, CallId, Health, Phase, Rare, Time, Timer, report_progress,
+    BodyTerms, Call, CallId, Phase, Rare, Time, Timer, report_progress,
 };
 use stormbreak_core::{Cause, Outcome, Replay, Report};
 use tower_service::Service;
@@ -108,7 +108,7 @@ impl<H: Host, S, Req, Saved, F> Parts<'_, H, S, Req, Saved, F> {
         // The fast path: one attempt is in flight, with no hedge or span.
         match self.poll_attempt(Which::Main, messages, true, cx) {
             Event::Succeeded(response) => Poll::Ready(self.succeed(messages, response)),
-            Event::Ended(Ok(response), verdict) if verdict.health == Health::Deferred => {
+            Event::Deferred(response, verdict) => {
                 let (report, body) = self.finish_deferred(Which::Main, verdict);
                 Poll::Ready(self.output(messages, Ok(response), report, body))
             }

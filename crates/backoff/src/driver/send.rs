@@ -24,6 +24,8 @@ pub(super) enum Event<Response, Failure, E> {
     Pending,
     /// The attempt was a plain success, in a call with no hedge and no spans.
     Succeeded(Response),
+    /// The same, except that the outcome depends on the response's body.
+    Deferred(Response, Verdict),
     Ended(Result<Response, Failure>, Verdict),
 }
 
@@ -86,13 +88,13 @@ where
         }
         let long_stream = self.running.long_stream;
         let (call, mut lane, service) = self.lane(which);
-        let (mut request, retry_number) = (lane.request.take()?, lane.attempt.retry_number);
+        let (request, retry_number) = (lane.request.as_mut()?, lane.attempt.retry_number);
         call.send(lane.attempt);
         let inherited = call.inherited_inside(lane.attempt);
         let deadline = if long_stream { Time::NEVER } else { inherited.deadline };
         let signals = Inherited { deadline, ..inherited };
-        messages.stamp(&call.policy, &mut request, &signals, retry_number, now);
-        lane.send(call, service, request);
+        messages.stamp(&call.policy, request, &signals, retry_number, now);
+        lane.send(call, service);
         None
     }
 
@@ -116,6 +118,9 @@ where
             Ok(response) => match messages.judge(Ok(response), &limit, body_deadline) {
                 (Ok(response), verdict) if is_plain && verdict.is_plain_success() => {
                     return Event::Succeeded(response);
+                }
+                (Ok(response), verdict) if is_plain && verdict.health == Health::Deferred => {
+                    return Event::Deferred(response, verdict);
                 }
                 judged => judged,
             },

@@ -65,6 +65,9 @@ where
             Event::Pending if H::RUNS_TIMEOUTS => self.check_timeout(which, messages, reached),
             Event::Pending => Err(Step::Waiting(Time::NEVER)),
             Event::Succeeded(response) => Ok(self.succeed(messages, response)),
+            Event::Deferred(response, verdict) => {
+                self.attempt_ended(which, messages, Ok(response), verdict, reached)
+            }
             Event::Ended(result, verdict) => {
                 self.attempt_ended(which, messages, result, verdict, reached)
             }

@@ -5,9 +5,11 @@ use crossbeam_utils::CachePadded;
 use super::stripe::{ThreadStripe, stripe_count};
 use super::sync::{AtomicU64, Ordering};
 
-/// A counter that only grows. Adding is cheap and takes no lock. Reading visits every stripe.
+/// `N` counters that only grow. Adding is cheap and takes no lock. Reading visits every stripe.
+///
+/// Counters that the same call adds to belong in one tally, where they share a cache line.
 #[derive(Debug)]
-pub struct Tally(Box<[CachePadded<Counts>]>);
+pub struct Tally<const N: usize = 1>(Box<[CachePadded<[Counts; N]>]>);
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -24,31 +26,32 @@ impl Counts {
     }
 }
 
-impl Default for Tally {
+impl<const N: usize> Default for Tally<N> {
     fn default() -> Self {
-        Self((0..stripe_count()).map(|_| CachePadded::default()).collect())
+        let stripe = |_| CachePadded::new(std::array::from_fn(|_| Counts::default()));
+        Self((0..stripe_count()).map(stripe).collect())
     }
 }
 
-impl Tally {
-    /// Adds one.
+impl<const N: usize> Tally<N> {
+    /// Adds one to the counter with this index.
     #[inline(always)]
-    pub fn add(&self) {
+    pub fn add_to(&self, counter: usize) {
         match self.0.get(ThreadStripe::owned_index()) {
-            Some(counts) => counts.add_as_owner(),
-            None => self.add_without_stripe(),
+            Some(stripe) => stripe[counter].add_as_owner(),
+            None => self.add_without_stripe(counter),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn add_without_stripe(&self) {
-        self.add_on(ThreadStripe::current());
+    fn add_without_stripe(&self, counter: usize) {
+        self.add_on(ThreadStripe::current(), counter);
     }
 
     #[inline]
-    fn add_on(&self, stripe: ThreadStripe) {
-        let counts = &self.0[stripe.index()];
+    fn add_on(&self, stripe: ThreadStripe, counter: usize) {
+        let counts = &self.0[stripe.index()][counter];
         if stripe.is_owner() {
             counts.add_as_owner();
         } else {
@@ -56,15 +59,29 @@ impl Tally {
         }
     }
 
+    /// The count so far of the counter with this index.
+    pub fn sum_of(&self, counter: usize) -> u64 {
+        let stripes = self.0.iter().map(|stripe| &stripe[counter]);
+        let counts = stripes.flat_map(|counts| [&counts.by_owner, &counts.by_guests]);
+        counts.map(|count| count.load(Ordering::Relaxed)).sum()
+    }
+}
+
+impl Tally {
+    /// Adds one.
+    #[inline(always)]
+    pub fn add(&self) {
+        self.add_to(0);
+    }
+
     /// Adds one as the owner or a guest of stripe `index`, which loom's threads cannot be assigned.
     #[cfg(all(test, stormbreak_loom))]
     pub(crate) fn add_as(&self, index: usize, is_owner: bool) {
-        self.add_on(ThreadStripe::new(index, is_owner));
+        self.add_on(ThreadStripe::new(index, is_owner), 0);
     }
 
     /// The count so far.
     pub fn sum(&self) -> u64 {
-        let counts = self.0.iter().flat_map(|stripe| [&stripe.by_owner, &stripe.by_guests]);
-        counts.map(|count| count.load(Ordering::Relaxed)).sum()
+        self.sum_of(0)
     }
 }

@@ -20,8 +20,14 @@ static DIGITS: [[u8; 3]; 256] = {
 
 /// Writes a priority and a cohort. `Normal` and `None` write nothing, and so keep any value that
 /// the request already has.
-#[inline]
+#[inline(always)]
 pub fn stamp_priority(headers: &mut HeaderMap, priority: Priority, cohort: Option<u8>) {
+    if priority != Priority::Normal || cohort.is_some() {
+        write(headers, priority, cohort);
+    }
+}
+
+fn write(headers: &mut HeaderMap, priority: Priority, cohort: Option<u8>) {
     static PRIORITY: HeaderName = HeaderName::from_static(PRIORITY_HEADER);
     static COHORT: HeaderName = HeaderName::from_static(COHORT_HEADER);
     if priority != Priority::Normal {

@@ -1,6 +1,6 @@
 //! The request headers that tell a server how much time is left and which retry this is.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
@@ -96,21 +96,21 @@ impl Signals {
     }
 
     /// Reads the headers and removes them, so that a proxy does not forward outdated values.
-    #[inline]
     pub fn take(headers: &mut HeaderMap) -> Self {
-        let is_signal = |name| name == GRPC_TIMEOUT || PRIVATE.contains(&name);
-        if headers.keys().map(HeaderName::as_str).any(is_signal) {
-            Self::read_and_remove(headers)
-        } else {
-            Self::default()
+        if !Self::are_in(headers) {
+            return Self::default();
         }
-    }
-
-    fn read_and_remove(headers: &mut HeaderMap) -> Self {
         let signals = Self::read(headers);
         headers.remove(GRPC_TIMEOUT);
         Self::remove_private(headers);
         signals
+    }
+
+    /// Whether any of the headers is there, even with a malformed value.
+    #[inline]
+    pub fn are_in(headers: &HeaderMap) -> bool {
+        let is_signal = |name| name == GRPC_TIMEOUT || PRIVATE.contains(&name);
+        headers.keys().map(HeaderName::as_str).any(is_signal)
     }
 
     /// Removes all but `grpc-timeout`, which is part of its protocol.
@@ -142,6 +142,7 @@ fn may_still_be_arriving(request: &impl HttpRequest) -> bool {
 }
 
 /// Writes an attempt's time left and retry number, under gRPC's names for gRPC and gRPC-Web.
+#[inline(always)]
 pub fn stamp(headers: &mut HeaderMap, left: Option<Duration>, retry_attempt: u32) {
     static NAMES: [[HeaderName; 2]; 2] = [
         [HeaderName::from_static(TIMEOUT), HeaderName::from_static(ATTEMPT)],
@@ -163,14 +164,15 @@ pub fn stamp(headers: &mut HeaderMap, left: Option<Duration>, retry_attempt: u32
 }
 
 /// Most first attempts have the same time left, so the last value is reused to save an allocation.
-#[inline]
 fn format_millis(timeout: Duration) -> HeaderValue {
-    thread_local!(static LAST: Cell<Option<(u64, HeaderValue)>> = const { Cell::new(None) });
+    thread_local!(static LAST: RefCell<(u64, HeaderValue)> = const { RefCell::new((0, HeaderValue::from_static("0"))) });
     let millis = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
-    let last = LAST.take().filter(|(last, _)| *last == millis);
-    let value = last.map_or_else(|| millis.into(), |(_, value)| value);
-    LAST.set(Some((millis, value.clone())));
-    value
+    LAST.with_borrow_mut(|last| {
+        if last.0 != millis {
+            *last = (millis, millis.into());
+        }
+        last.1.clone()
+    })
 }
 
 /// Parses at most eight digits and a unit, whose case matters: `M` is minutes and `m` milliseconds.

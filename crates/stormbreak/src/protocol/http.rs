@@ -22,6 +22,18 @@ pub(super) fn prepare<Req: HttpRequest + CarriesKey>(
     settings: &Settings,
     needs_key: bool,
 ) -> Prepared {
+    if !settings.per_host && settings.keys.is_none() && !Signals::are_in(request.headers()) {
+        return Prepared { options: request.overrides().into(), caller_attempt: 0, host: None };
+    }
+    prepare_in_full(request, settings, needs_key)
+}
+
+#[inline(never)]
+fn prepare_in_full<Req: HttpRequest + CarriesKey>(
+    request: &mut Req,
+    settings: &Settings,
+    needs_key: bool,
+) -> Prepared {
     let own = Signals::take(request.headers_mut());
     if !settings.external {
         stamp_priority(request.headers_mut(), own.priority(), own.cohort);

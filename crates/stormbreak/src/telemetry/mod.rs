@@ -27,6 +27,11 @@ const LAST_NUMBER: u32 = 5;
 /// More than the variants of any enum that is counted.
 const VARIANTS: usize = 16;
 
+// The counters in `Telemetry::every_call`.
+const CALLS: usize = 0;
+const CALLS_ENDED: usize = 1;
+const FIRST_ATTEMPTS: usize = 2;
+
 pub(crate) type Hook = dyn Fn(&Event) + Send + Sync;
 
 /// Checks a name that will appear in errors, logs and metric labels.
@@ -53,9 +58,7 @@ pub(crate) struct Telemetry {
     /// The controls hold these weakly, since they may outlive the dependency.
     listeners: (Arc<BreakerListener>, Arc<LimitListener>),
 
-    calls: Tally,
-    calls_ended: Tally,
-    first_attempts: Tally,
+    every_call: Tally<3>,
     retries: Counts,
     hedges: AtomicU64,
     refused: Counts,
@@ -103,9 +106,7 @@ impl Telemetry {
                 Arc::new(listener(own, Self::breaker_changed)),
                 Arc::new(listener(own, Self::limit_changed)),
             ),
-            calls: Tally::default(),
-            calls_ended: Tally::default(),
-            first_attempts: Tally::default(),
+            every_call: Tally::default(),
             retries: Counts::default(),
             hedges: AtomicU64::new(0),
             refused: Counts::default(),
@@ -124,7 +125,7 @@ impl Telemetry {
 
     #[inline(always)]
     pub(crate) fn call_started(&self, now: Time) -> InFlight {
-        self.calls.add();
+        self.every_call.add_to(CALLS);
         InFlight {
             #[cfg(feature = "metrics")]
             metrics: self.metrics.as_ref().map(|metrics| metrics.call_started(now)),
@@ -133,7 +134,7 @@ impl Telemetry {
 
     #[inline(always)]
     pub(crate) fn call_ended(&self, in_flight: InFlight) {
-        self.calls_ended.add();
+        self.every_call.add_to(CALLS_ENDED);
         #[cfg(feature = "metrics")]
         if let Some(metrics) = in_flight.metrics {
             metrics.call_ended();
@@ -147,7 +148,7 @@ impl Telemetry {
         let Decision::AttemptSent { number } = decision else { return self.record_event(decision) };
         let number = number.min(LAST_NUMBER);
         match number {
-            1 => self.first_attempts.add(),
+            1 => self.every_call.add_to(FIRST_ATTEMPTS),
             _ => self.retries.add(number as usize),
         }
         #[cfg(feature = "metrics")]
@@ -203,13 +204,13 @@ impl Telemetry {
 
     pub(crate) fn snapshot(&self) -> Snapshot {
         // The ends are read first, so that no call is seen to end without being seen to start.
-        let calls_ended = self.calls_ended.sum();
+        let calls_ended = self.every_call.sum_of(CALLS_ENDED);
         fence(Ordering::Acquire);
-        let calls = self.calls.sum();
+        let calls = self.every_call.sum_of(CALLS);
         let mut rejected = self.rejected.read();
         rejected[ErrorKind::CircuitOpen as usize] = self.rejected_by_breaker.sum();
         let mut attempts = self.retries.read();
-        attempts[1] = self.first_attempts.sum();
+        attempts[1] = self.every_call.sum_of(FIRST_ATTEMPTS);
         Snapshot {
             calls,
             in_flight: calls.saturating_sub(calls_ended),
