@@ -10,12 +10,12 @@ use stormbreak_core::internal::Time;
 #[repr(u32)] // Leaves no padding in a `Ticket`, which is copied for every attempt.
 pub enum AttemptKind {
     /// The request has not been tried before.
-    First,
+    First = 0,
     /// A retry within the same call. It is rejected unless the breaker is closed.
-    Retry,
+    Retry = 1,
     /// The first attempt of a call that is itself a repeat: the work for a redelivered message, or
     /// for a caller's retry.
-    Repeat,
+    Repeat = 2,
 }
 
 impl AttemptKind {
@@ -48,21 +48,21 @@ impl Ticket {
         self.probe != 0
     }
 
-    /// A ticket that is not a probe's, as one number.
+    /// The ticket as one number. It must not be a probe's.
     #[inline]
-    pub(crate) fn ordinary_to_bits(self) -> u64 {
+    pub(crate) fn to_number(self) -> u64 {
         self.generation << 2 | self.kind as u64
     }
 
-    /// The ticket that [`ordinary_to_bits`](Self::ordinary_to_bits) gave `bits` for.
+    /// The ticket that [`to_number`](Self::to_number) gave `number` for.
     #[inline]
-    pub(crate) fn ordinary_from_bits(bits: u64) -> Self {
-        let kind = match bits & 0b11 {
+    pub(crate) fn from_number(number: u64) -> Self {
+        let kind = match number & 0b11 {
             0 => AttemptKind::First,
             1 => AttemptKind::Retry,
             _ => AttemptKind::Repeat,
         };
-        Self { generation: bits >> 2, probe: 0, kind }
+        Self { generation: number >> 2, probe: 0, kind }
     }
 }
 

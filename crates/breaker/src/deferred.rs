@@ -18,13 +18,13 @@ pub(crate) fn defer(circuit: Local<Circuit>, ticket: Ticket, limit: TimeLimit) -
     if !circuit.is_closed() {
         circuit.try_note_success(limit.started);
     }
-    LateOutcome::new(circuit, ticket.ordinary_to_bits(), limit)
+    LateOutcome::new(circuit, ticket.to_number(), limit)
 }
 
 impl LateRecorder for Circuit {
     #[inline]
     fn record_late(&self, permit: u64, limit: &TimeLimit, outcome: Option<Outcome>) {
-        let ticket = Ticket::ordinary_from_bits(permit);
+        let ticket = Ticket::from_number(permit);
         let Some(Verdict { health, marked, transient, .. }) = outcome.map(Verdict::from) else {
             return self.hung_up(ticket, limit);
         };

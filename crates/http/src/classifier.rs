@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, StatusCode};
 use stormbreak_core::internal::{Health, RequestSummary, Verdict, nanos};
 use stormbreak_core::{Cause, Classify, Error, Outcome, Overrides, Replay, Report};
 
-use crate::headers::{Basics, Wire, is_replayed, rate_limit_reset, retry_after, should_retry};
+use crate::headers::{HeadSummary, Wire, is_replayed, rate_limit_reset, retry_after, should_retry};
 use crate::message::{HttpResponse, Resend, SavedRequest};
 use crate::read_body::BodyFailed;
 use crate::transport::{ErrorType, after_body_was_sent, classify_cause, recognize};
@@ -97,18 +97,18 @@ impl Http {
     #[inline(always)]
     fn classify_head(&self, response: &impl HttpResponse) -> (Outcome, bool) {
         let (status, headers) = (response.status(), response.headers());
-        let basics = Basics::read(headers);
-        if basics.wire == Wire::Grpc {
+        let head = HeadSummary::read(headers);
+        if head.wire == Wire::Grpc {
             warn_about_grpc();
         }
         let outcome = match response.extensions().get() {
             Some(&BodyFailed(outcome)) => outcome,
-            None if status.is_success() && self.custom.is_none() && !basics.may_be_replayed => {
+            None if status.is_success() && self.custom.is_none() && !head.may_be_replayed => {
                 Outcome::success()
             }
             None => self.classify_response(status, headers),
         };
-        (outcome, basics.may_have_body(status))
+        (outcome, head.may_have_body(status))
     }
 
     pub(crate) fn classify_response(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {

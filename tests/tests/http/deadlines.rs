@@ -50,6 +50,29 @@ async fn a_long_stream_outlives_the_deadline() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_body_of_any_response_fails_at_the_deadline() {
+    let replayed = [("idempotent-replayed", "true")];
+    for (status, headers) in [(200, &[][..]), (200, &replayed), (500, &[]), (503, &[])] {
+        for latency in [Duration::ZERO, SECOND / 10] {
+            let dependency = quick().deadline(SECOND).build().unwrap();
+            let client = ServiceBuilder::new().layer(dependency.http()).service_fn(
+                |_: Request<Body>| async move {
+                    if !latency.is_zero() {
+                        sleep(latency).await;
+                    }
+                    let stalled = Body::from_stream(stream::pending::<Result<&str, Infallible>>());
+                    Ok::<_, Infallible>(reply(status, headers).map(|_| stalled))
+                },
+            );
+            let start = Instant::now();
+            let body = client.send(get("/")).await.unwrap().collect();
+            let error = tokio::time::timeout(SECOND * 2, body).await.unwrap().unwrap_err();
+            assert_eq!((error.kind(), start.elapsed()), (ErrorKind::DeadlineExceeded, SECOND));
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_body_that_stalls_on_a_real_socket_fails() {
     let stalled = || {

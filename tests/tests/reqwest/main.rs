@@ -198,6 +198,20 @@ async fn body_that_stalls_is_a_timeout_to_reqwest_and_a_failure_to_the_breaker()
 }
 
 #[tokio::test]
+async fn body_of_an_error_response_keeps_to_the_deadline_too() {
+    let upstream = Upstream::start(|_, _| async {
+        let chunks = stream::iter([Ok::<_, Infallible>("start")]).chain(stream::pending());
+        Response::builder().status(500).body(Body::from_stream(chunks)).unwrap()
+    })
+    .await;
+    let service = protect(quick().deadline(ms(500)), direct());
+    let response = direct().get(&upstream.url).send_through(&service).await.unwrap();
+    assert_eq!(response.status(), 500);
+    let body = tokio::time::timeout(ms(10_000), response.text()).await.unwrap();
+    assert!(body.unwrap_err().is_timeout());
+}
+
+#[tokio::test]
 async fn write_past_a_goaway_is_resent_by_the_direct_client_with_or_without_a_body() {
     for body in ["", "x"] {
         let server = H2Server::going_away(2).await;

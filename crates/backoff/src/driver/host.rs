@@ -61,7 +61,8 @@ pub trait Messages<Req, Res, E> {
         now: Time,
     );
 
-    /// Classifies the result of an attempt that had `limit`. Its response's body will have `body_deadline`.
+    /// Classifies the result of an attempt that had `limit`. `body_deadline` is put on its response
+    /// either here or in [`output`](Self::output), which is given it again.
     fn judge(
         &self,
         result: Result<Res, E>,

@@ -24,7 +24,7 @@ pub(super) enum Event<Response, Failure, E> {
     Pending,
     /// The attempt was a plain success, in a call with no hedge and no spans.
     Succeeded(Response),
-    /// The same, except that the outcome depends on the response's body.
+    /// The attempt's outcome depends on its response's body, in a call with no hedge and no spans.
     Deferred(Response, Verdict),
     Ended(Result<Response, Failure>, Verdict),
 }

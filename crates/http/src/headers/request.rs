@@ -18,7 +18,7 @@ const ATTEMPT: &str = "x-retry-attempt";
 pub(crate) const GRPC_ATTEMPT: &str = "grpc-previous-rpc-attempts";
 const ENVOY_ATTEMPT: &str = "x-envoy-attempt-count";
 
-/// The signals that a server outside our own system is not sent. `grpc-timeout` is the only other one.
+/// Every header that [`Signals::read`] knows, except for `grpc-timeout`.
 const PRIVATE: [&str; 7] =
     [TIMEOUT, ENVOY_TIMEOUT, ATTEMPT, GRPC_ATTEMPT, ENVOY_ATTEMPT, PRIORITY_HEADER, COHORT_HEADER];
 
@@ -165,14 +165,20 @@ pub fn stamp(headers: &mut HeaderMap, left: Option<Duration>, retry_attempt: u32
 
 /// Most first attempts have the same time left, so the last value is reused to save an allocation.
 fn format_millis(timeout: Duration) -> HeaderValue {
-    thread_local!(static LAST: RefCell<(u64, HeaderValue)> = const { RefCell::new((0, HeaderValue::from_static("0"))) });
+    thread_local! {
+        static LAST: RefCell<(u64, HeaderValue)> =
+            const { RefCell::new((0, HeaderValue::from_static("0"))) };
+    }
     let millis = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
-    LAST.with_borrow_mut(|last| {
+    let reuse = |last: &RefCell<(u64, HeaderValue)>| {
+        let mut last = last.borrow_mut();
         if last.0 != millis {
             *last = (millis, millis.into());
         }
         last.1.clone()
-    })
+    };
+    // This fails only while the thread is exiting.
+    LAST.try_with(reuse).unwrap_or_else(|_| millis.into())
 }
 
 /// Parses at most eight digits and a unit, whose case matters: `M` is minutes and `m` milliseconds.

@@ -44,14 +44,14 @@ pub(crate) fn should_retry(headers: &HeaderMap) -> Option<bool> {
 }
 
 /// What the headers of every response are read for, a successful one included.
-pub(crate) struct Basics {
+pub(crate) struct HeadSummary {
     pub(crate) wire: Wire,
     /// Whether the header that [`is_replayed`] reads is there.
     pub(crate) may_be_replayed: bool,
     has_length_zero: bool,
 }
 
-impl Basics {
+impl HeadSummary {
     /// Reads the headers in one pass, which is cheaper than a lookup for each.
     #[inline(always)]
     pub(crate) fn read(headers: &HeaderMap) -> Self {

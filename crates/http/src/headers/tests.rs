@@ -179,6 +179,49 @@ fn taking_signals_removes_even_malformed_ones() {
 }
 
 #[test]
+fn each_signal_is_taken_when_it_is_the_only_one() {
+    for signal in [
+        ("x-request-timeout-ms", "5"),
+        ("grpc-timeout", "5m"),
+        ("x-envoy-expected-rq-timeout-ms", "5"),
+        ("x-retry-attempt", "2"),
+        ("grpc-previous-rpc-attempts", "2"),
+        ("x-envoy-attempt-count", "2"),
+        (stormbreak_core::internal::PRIORITY_HEADER, "low"),
+        (stormbreak_core::internal::COHORT_HEADER, "7"),
+    ] {
+        let mut request = headers(&[("accept", "*/*"), signal]);
+        assert_ne!(Signals::take(&mut request), Signals::default(), "{signal:?}");
+        assert_eq!(request, headers(&[("accept", "*/*")]));
+    }
+}
+
+#[test]
+fn a_success_waits_for_its_body_unless_it_has_none_or_was_replayed() {
+    use stormbreak_core::internal::Health::{Deferred, Replayed, Success};
+
+    let (empty, full) = (("content-length", "0"), ("content-length", "5"));
+    for (status, pairs, health) in [
+        (200, &[][..], Deferred),
+        (200, &[full], Deferred),
+        (404, &[full], Deferred),
+        (200, &[("date", "today"), empty], Success),
+        (200, &[empty, full], Success),
+        (200, &[full, empty], Deferred),
+        (204, &[], Success),
+        (304, &[full], Success),
+        (200, &[full, ("idempotent-replayed", "True")], Replayed),
+        (200, &[("idempotent-replayed", "false")], Deferred),
+    ] {
+        let mut response = http::Response::builder().status(status).body(()).unwrap();
+        *response.headers_mut() = headers(pairs);
+        let outcome = crate::classifier::judge_http(&crate::Http::new(), &Ok(response));
+        let verdict = stormbreak_core::internal::Verdict::from(outcome);
+        assert_eq!(verdict.health, health, "{status} {pairs:?}");
+    }
+}
+
+#[test]
 fn a_stamp_holds_back_a_margin_and_has_at_most_eight_digits() {
     for (left, http, grpc) in [
         (Duration::from_millis(300), "295", "295000u"),

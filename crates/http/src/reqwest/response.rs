@@ -7,7 +7,7 @@ use reqwest::{Body, Response, ResponseBuilderExt};
 use stormbreak_core::internal::BodyTerms;
 use stormbreak_core::{BoxError, Error, ErrorKind};
 
-use crate::headers::Basics;
+use crate::headers::HeadSummary;
 use crate::message::HttpResponse;
 use crate::read_body::{BufferResponse, BufferedBody};
 
@@ -31,7 +31,8 @@ impl HttpResponse for Response {
     }
 
     fn bounded(self, terms: BodyTerms) -> Self {
-        if terms.late.is_none() && !Basics::read(self.headers()).may_have_body(self.status()) {
+        // A watched response is known to have a body, so its headers need not be read again.
+        if terms.late.is_none() && !HeadSummary::read(self.headers()).may_have_body(self.status()) {
             return self;
         }
         into_http(self).bounded(terms).map(|body| Body::wrap(body.map_err(for_reqwest))).into()

@@ -79,8 +79,13 @@ impl<S, P> Protected<S, P> {
         S: Service<Req> + Clone,
         P: Protocol<Req, S::Response, S::Error>,
     {
-        let (service, protocol) = (self.inner.clone(), self.protocol.clone());
-        ResponseFuture::new(&self.dependency, service, protocol, request, overrides)
+        ResponseFuture::new(
+            &self.dependency,
+            self.inner.clone(),
+            self.protocol.clone(),
+            request,
+            overrides,
+        )
     }
 }
 

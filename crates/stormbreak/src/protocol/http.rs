@@ -22,6 +22,7 @@ pub(super) fn prepare<Req: HttpRequest + CarriesKey>(
     settings: &Settings,
     needs_key: bool,
 ) -> Prepared {
+    // `prepare_in_full` would find nothing to do. That is so for most requests.
     if !settings.per_host && settings.keys.is_none() && !Signals::are_in(request.headers()) {
         return Prepared { options: request.overrides().into(), caller_attempt: 0, host: None };
     }

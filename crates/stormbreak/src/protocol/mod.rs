@@ -58,8 +58,8 @@ pub trait Protocol<Req, Res, E>: Clone {
     ) {
     }
 
-    /// Classifies an attempt that had `limit`. Its response's body will have `body_deadline`, unless
-    /// it is a long stream.
+    /// Classifies an attempt that had `limit`. A protocol puts `body_deadline` on the response either
+    /// here or in [`finish`](Self::finish), which is given it again. A long stream has none.
     #[expect(clippy::type_complexity)]
     fn judge(
         &self,
