@@ -73,7 +73,7 @@ impl<Head, B> SavedRequest<Head, B> {
 )]
 pub trait HttpResponse {
     /// The response with a body that keeps to its [`BodyTerms`].
-    type Bounded: HttpResponse;
+    type Bounded;
 
     fn status(&self) -> StatusCode;
     fn headers(&self) -> &HeaderMap;

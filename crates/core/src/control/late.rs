@@ -50,12 +50,6 @@ impl LateOutcome {
         self.finish(Some(outcome));
     }
 
-    /// Whether a control is still waiting for the outcome.
-    #[inline]
-    pub fn is_awaited(&self) -> bool {
-        self.recorder.is_some()
-    }
-
     #[inline]
     fn finish(&mut self, outcome: Option<Outcome>) {
         if let Some(recorder) = self.recorder.take() {

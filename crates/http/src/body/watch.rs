@@ -70,20 +70,14 @@ impl BodyWatch {
         );
         self.failed(if has_stalled { Outcome::timeout() } else { Outcome::neutral() });
     }
-
-    /// Many callers want only the status. If that did not count as a success, their breaker would see
-    /// nothing but failures.
-    fn left_unfinished(&mut self) {
-        let is_satisfied = self.reader == Reader::NotStarted || self.kind == BodyKind::LongStream;
-        self.late.report(if is_satisfied { Outcome::success() } else { Outcome::neutral() });
-    }
 }
 
 impl Drop for BodyWatch {
     #[inline]
     fn drop(&mut self) {
-        if self.late.is_awaited() {
-            self.left_unfinished();
-        }
+        // Many callers want only the status. If that did not count as a success, their breaker
+        // would see nothing but failures.
+        let is_satisfied = self.reader == Reader::NotStarted || self.kind == BodyKind::LongStream;
+        self.late.report(if is_satisfied { Outcome::success() } else { Outcome::neutral() });
     }
 }
