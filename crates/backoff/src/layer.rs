@@ -18,7 +18,10 @@ pub struct JitterBackoffLayer<C> {
     pub(crate) classifier: C,
 }
 
+// Each call copies these twice. With `optional` first, the second copy would read across the pieces
+// that the first has just written, and the processor would wait for them.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct LoopSettings {
     pub(crate) backoff: JitterBackoff,
     /// These are behind one pointer, because each call clones the settings.

@@ -3,7 +3,7 @@
 
 pub use crate::classify::RequestSummary;
 pub use crate::context::current::{Frame, fields};
-pub use crate::context::feedback::{Feedback, InnerCalls, send_feedback};
+pub use crate::context::feedback::{Feedback, InnerCalls, Listening, send_feedback};
 pub use crate::context::handles::{
     Observed, current_hop, lend_budget, lend_observer, lent_budget, offer_budget_to_loop,
     take_observer,

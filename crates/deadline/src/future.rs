@@ -4,8 +4,8 @@ use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    BudgetLink, Feedback, Frame, Membership, Phase, Time, TimeLimit, Timer, progress_of, report,
-    report_progress,
+    BudgetLink, CallId, Feedback, Frame, Listening, Membership, Phase, Time, TimeLimit, Timer,
+    progress_of, report, report_progress,
 };
 use stormbreak_core::{ErrorKind, ErrorMode, StopReason, set_context};
 
@@ -108,12 +108,19 @@ where
             return Poll::Ready(Err(scope.time_out::<M, E>(heard, 0)));
         };
 
-        let poll = scope.enter(Phase::Polling, || heard.listen(|| inner.poll(cx)));
-        if let Poll::Ready(result) = poll {
+        // The result is taken apart where it lies. Moving it whole, as `Feedback::listen` would, makes
+        // the processor wait for the writes that have just made it.
+        let listening = Listening::start(call);
+        let poll = scope.enter(Phase::Polling, || inner.poll(cx));
+        listening.add_to(&mut heard);
+        if poll.is_ready() {
             timer.recycle();
             heard.pass_up();
-            let annotate = |error| M::reported(M::inner(error), progress_of(call), None);
-            return Poll::Ready(result.map_err(annotate));
+        }
+        match poll {
+            Poll::Ready(Ok(response)) => return Poll::Ready(Ok(response)),
+            Poll::Ready(Err(error)) => return Poll::Ready(Err(inner_error::<M, E>(error, call))),
+            Poll::Pending => {}
         }
         if std::mem::take(&mut heard.inner_calls.needs_timeout) {
             scope.limit = scope.limit.within(Time::now());
@@ -124,6 +131,11 @@ where
         }
         Poll::Ready(Err(scope.drop_inner::<F, M, E>(this.inner, heard)))
     }
+}
+
+#[cold]
+fn inner_error<M: ErrorMode<E>, E>(error: E, call: CallId) -> M::Error {
+    M::reported(M::inner(error), progress_of(call), None)
 }
 
 impl Scope {

@@ -124,11 +124,10 @@ impl<'a, H: Host, Req, F> Lane<'a, H, Req, F> {
                     self.heard,
                     #[inline(always)]
                     || {
-                        let poll = self
-                            .future
-                            .as_mut()
-                            .as_pin_mut()
-                            .map_or(Poll::Pending, |it| it.poll(cx));
+                        let Some(future) = self.future.as_mut().as_pin_mut() else {
+                            return Poll::Pending;
+                        };
+                        let poll = future.poll(cx);
                         if poll.is_ready() {
                             self.future.set(None);
                         }

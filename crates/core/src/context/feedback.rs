@@ -106,11 +106,7 @@ impl Feedback {
     pub fn listen<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let listening = Listening::start(self.call);
         let result = work();
-        if ManuallyDrop::new(listening).stop()
-            && let Some(unread) = take_unread()
-        {
-            self.merge(&unread);
-        }
+        listening.add_to(self);
         result
     }
 
@@ -196,19 +192,32 @@ pub fn send_feedback(call: CallId, fill: impl FnOnce(&mut Feedback)) {
 }
 
 /// While this exists, feedback waits for this listener and does not reach the one outside.
-struct Listening {
+#[derive(Debug)]
+#[must_use]
+pub struct Listening {
     outer_call: CallId,
 }
 
 impl Listening {
+    /// Starts to listen for feedback about `call`. Listeners must stop in reverse order.
     #[inline(always)]
-    fn start(call: CallId) -> Self {
+    pub fn start(call: CallId) -> Self {
         super::last_report::forget_call();
         let outer_call = local(&LISTENERS, |listeners| {
             listeners.count.set(listeners.count.get() + 1);
             listeners.call.replace(call)
         });
         Self { outer_call }
+    }
+
+    /// Stops listening, and adds the feedback that has been sent to `heard`.
+    #[inline(always)]
+    pub fn add_to(self, heard: &mut Feedback) {
+        if ManuallyDrop::new(self).stop()
+            && let Some(unread) = take_unread()
+        {
+            heard.merge(&unread);
+        }
     }
 
     /// Stops listening, and says whether there is feedback to [take](take_unread).
