@@ -23,7 +23,7 @@ fn sorted_lines(recorder: &PrometheusRecorder) -> Vec<String> {
     lines
 }
 
-fn value(recorder: &PrometheusRecorder, name: &str, label: &str) -> f64 {
+pub fn value(recorder: &PrometheusRecorder, name: &str, label: &str) -> f64 {
     let series = format!("stormbreak_{name}{{dependency=\"backend\"{label}}} ");
     sorted_lines(recorder)
         .iter()

@@ -136,8 +136,8 @@ impl Telemetry {
     pub(crate) fn call_ended(&self, in_flight: InFlight) {
         self.every_call.add_to(CALLS_ENDED);
         #[cfg(feature = "metrics")]
-        if let Some(metrics) = in_flight.metrics {
-            metrics.call_ended();
+        if let (Some(call), Some(metrics)) = (in_flight.metrics, &self.metrics) {
+            metrics.call_ended(call);
         }
     }
 

@@ -1,22 +1,20 @@
 //! Reporting through the `metrics` facade.
-//!
-//! Looking a series up costs more than a whole call, so each thread keeps the handles that a successful
-//! call needs. It gets new ones when the recorder has changed, and once a second, because an exporter
-//! may forget a series that has been idle.
 
 mod gauges;
+mod handles;
 mod names;
 
-use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use metrics::{Counter, Gauge, Histogram, Key, Label, Recorder, SharedString, with_recorder};
+use metrics::{Counter, Gauge, Key, Label, Recorder, SharedString, with_recorder};
 use stormbreak_core::internal::Time;
 use thread_local::ThreadLocal;
 
 use super::{Event, LAST_NUMBER, Watched};
 use crate::{BreakerState, ErrorKind, StopReason};
+use handles::{Handles, ThreadHandles};
 use names::*;
 
 /// How long handles and gauges are taken to be fresh, in nanoseconds.
@@ -27,23 +25,11 @@ const NUMBERS: [&str; LAST_NUMBER as usize] = ["1", "2", "3", "4", "5+"];
 pub(super) struct Metrics {
     dependency: Label,
     watched: Watched,
-    handles: ThreadLocal<RefCell<Option<Arc<Handles>>>>,
+    handles: ThreadLocal<ThreadHandles>,
     /// When a call next brings the gauges up to date.
     next_refresh: AtomicU64,
     /// A task is keeping the gauges up to date.
     has_refresher: AtomicBool,
-}
-
-/// The series that a successful call writes to.
-pub(super) struct Handles {
-    /// The address of the recorder that they belong to.
-    recorder: usize,
-    expires: Time,
-    calls: Counter,
-    attempts: Counter,
-    first_attempts: Counter,
-    in_flight: Gauge,
-    duration: Histogram,
 }
 
 /// A call keeps the handles that it started with, so that it lowers the very gauge that it raised.
@@ -56,12 +42,6 @@ impl CallMetrics {
     #[inline(always)]
     pub(super) fn handles(&self) -> &Handles {
         &self.handles
-    }
-
-    #[inline]
-    pub(super) fn call_ended(self) {
-        self.handles.in_flight.decrement(1.0);
-        self.handles.duration.record(Time::now().since(self.started) as f64 / 1e9);
     }
 }
 
@@ -96,6 +76,7 @@ impl Metrics {
         with_recorder(|recorder| recorder.register_gauge(&self.key(name, label), &METADATA))
     }
 
+    #[inline(always)]
     pub(super) fn call_started(self: &Arc<Self>, now: Time) -> CallMetrics {
         let handles = self.handles(now);
         handles.calls.increment(1);
@@ -103,18 +84,29 @@ impl Metrics {
         CallMetrics { handles, started: now }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn call_ended(&self, CallMetrics { handles, started }: CallMetrics) {
+        // The division comes first, so that the processor can do it while it updates the gauge.
+        let seconds = Time::now().since(started) as f64 / 1e9;
+        handles.in_flight.decrement(1.0);
+        // The Prometheus exporter panics here if the call is dropped while its thread exits, and that
+        // would abort the process.
+        let _ = catch_unwind(AssertUnwindSafe(|| handles.duration.record(seconds)));
+        if let Some(kept) = self.handles.get() {
+            kept.give_back(handles);
+        }
+    }
+
+    #[inline(always)]
     fn handles(self: &Arc<Self>, now: Time) -> Arc<Handles> {
         let (kept, recorder) = (self.handles.get_or_default(), with_recorder(address));
-        let fresh = |handles: &&Arc<Handles>| handles.recorder == recorder && now < handles.expires;
-        let handles = kept.borrow().as_ref().filter(fresh).cloned();
-        handles.unwrap_or_else(|| self.renew_handles(kept, recorder, now))
+        kept.get(recorder, now).unwrap_or_else(|| self.renew_handles(kept, recorder, now))
     }
 
     #[cold]
     fn renew_handles(
         self: &Arc<Self>,
-        kept: &RefCell<Option<Arc<Handles>>>,
+        kept: &ThreadHandles,
         recorder: usize,
         now: Time,
     ) -> Arc<Handles> {
@@ -129,7 +121,7 @@ impl Metrics {
             duration: with_recorder(|recorder| recorder.register_histogram(&duration, &METADATA)),
         });
         let is_new_recorder =
-            kept.replace(Some(handles.clone())).is_none_or(|old| old.recorder != recorder);
+            kept.replace(handles.clone()).is_none_or(|old| old.recorder != recorder);
         if is_new_recorder || now.0 >= self.next_refresh.load(Ordering::Relaxed) {
             self.next_refresh.store(handles.expires.0, Ordering::Relaxed);
             self.introduce_series();
@@ -139,24 +131,28 @@ impl Metrics {
     }
 
     /// Counts attempt `number`, from 1, of the call that has these handles.
+    #[inline(always)]
     pub(super) fn attempt_sent(self: &Arc<Self>, number: u32, call: Option<&Handles>) {
-        let count = |handles: &Handles| {
-            handles.attempts.increment(1);
-            match number {
-                1 => handles.first_attempts.increment(1),
-                _ => self.count_later_attempt(number),
-            }
-        };
-        match call.filter(|_| number == 1) {
-            Some(handles) => count(handles),
-            None => count(&self.handles(Time::now())),
+        match call {
+            Some(handles) if number == 1 => self.count_attempt(number, handles),
+            _ => self.count_attempt_with_fresh_handles(number),
         }
     }
 
-    #[cold]
-    fn count_later_attempt(&self, number: u32) {
-        self.counter(ATTEMPTS_BY_NUMBER, Some(("number", NUMBERS[number as usize - 1])))
-            .increment(1);
+    #[inline(always)]
+    fn count_attempt(&self, number: u32, handles: &Handles) {
+        handles.attempts.increment(1);
+        match number {
+            1 => handles.first_attempts.increment(1),
+            _ => self
+                .counter(ATTEMPTS_BY_NUMBER, Some(("number", NUMBERS[number as usize - 1])))
+                .increment(1),
+        }
+    }
+
+    #[inline(never)]
+    fn count_attempt_with_fresh_handles(self: &Arc<Self>, number: u32) {
+        self.count_attempt(number, &self.handles(Time::now()));
     }
 
     pub(super) fn count(self: &Arc<Self>, event: &Event) {
