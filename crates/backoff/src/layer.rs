@@ -18,8 +18,8 @@ pub struct JitterBackoffLayer<C> {
     pub(crate) classifier: C,
 }
 
-// Each call copies these twice. With `optional` first, the second copy would read across the pieces
-// that the first has just written, and the processor would wait for them.
+// `repr(C)` keeps `backoff` first. Each call copies these twice, and in the other order the second copy
+// would read across pieces that the first has just written, so the processor would wait for them.
 #[derive(Clone, Debug)]
 #[repr(C)]
 pub(crate) struct LoopSettings {

@@ -25,7 +25,8 @@
 //!
 //! The wait before retry `n` (from 0) is the server's hint, if it gave one, plus a uniform draw from
 //! `[0, min(cap, base × 2ⁿ)]`. That range shrinks to half the time left before the deadline. When the
-//! loop stops, the caller gets the last real response or error.
+//! loop stops, the caller gets the last real response or error. If a control refuses a retry, that
+//! is the control's rejection.
 //!
 //! # Defaults
 //!

@@ -2,6 +2,7 @@
 //! release, which is why those crates pin each other's exact version.
 
 pub use crate::classify::RequestSummary;
+pub use crate::contain_panic::contain_panic;
 pub use crate::context::current::{Frame, fields};
 pub use crate::context::feedback::{Feedback, InnerCalls, Listening, send_feedback};
 pub use crate::context::handles::{

@@ -1,3 +1,4 @@
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rand::rngs::Xoshiro256PlusPlus;
@@ -9,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 pub struct Jitter(Option<Arc<Mutex<Xoshiro256PlusPlus>>>);
 
 impl Jitter {
-    /// The same sequence for the same seed; without one, the thread's generator.
+    /// The same sequence for the same seed; without one, a different sequence every time.
     pub fn new(seed: Option<u64>) -> Self {
         Self(seed.map(|seed| Arc::new(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed)))))
     }
@@ -20,7 +21,9 @@ impl Jitter {
             Some(seeded) => {
                 seeded.lock().unwrap_or_else(PoisonError::into_inner).random_range(0..=most)
             }
-            None => rand::random_range(0..=most),
+            // `rand`'s thread generator panics at thread exit, when a dropped call can still open a breaker.
+            None => Xoshiro256PlusPlus::seed_from_u64(RandomState::new().hash_one(()))
+                .random_range(0..=most),
         }
     }
 }

@@ -6,6 +6,7 @@
 mod call_error;
 mod cause;
 mod classify;
+mod contain_panic;
 pub mod context;
 pub mod control;
 mod convert;

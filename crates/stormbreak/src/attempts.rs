@@ -42,7 +42,7 @@ use std::time::Duration;
 use stormbreak_backoff::internal::{CallSpans, Host};
 use stormbreak_core::internal::{
     self as engine, CallId, Ending, Feedback, Frame, Inherited, Next, NotAdmitted, Time, Timer,
-    current_hop, report_progress,
+    contain_panic, current_hop, report_progress,
 };
 use tracing::Span;
 
@@ -155,7 +155,7 @@ impl Call {
     fn abandon(&mut self) {
         if self.state.is_running() {
             self.state.abandon(std::iter::once((&mut self.attempt, &self.heard)), Time::now());
-            self.end(Some(self.state.progress()));
+            contain_panic(|| self.end(Some(self.state.progress())));
         }
     }
 }

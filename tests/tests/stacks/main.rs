@@ -16,4 +16,5 @@ mod pause;
 mod preset;
 mod support;
 mod telemetry;
+mod thread_exit;
 mod with_tower;

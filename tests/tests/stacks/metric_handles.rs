@@ -1,7 +1,6 @@
 //! A call writes to the recorder that it started with, although each thread reuses its handles.
 
 use std::any::Any;
-use std::cell::RefCell;
 use std::task::{Context, Waker};
 
 use metrics::with_local_recorder;
@@ -38,23 +37,4 @@ async fn calls_that_overlap_a_change_of_recorder_are_each_counted_by_their_own()
 
     drop((old_calls, new_calls));
     assert_eq!([&old, &new].map(started_and_in_flight), [[5.0, 0.0], [6.0, 0.0]]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn call_that_is_dropped_while_its_thread_exits_lowers_the_gauge() {
-    thread_local!(static KEPT: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) });
-    let client = Setup::new(1).client(Stack::Preset, Backend::hung());
-    let recorder = PrometheusBuilder::new().build_recorder();
-    let runtime = tokio::runtime::Handle::current();
-
-    std::thread::scope(|scope| {
-        let thread = scope.spawn(|| {
-            let _inside = runtime.enter();
-            // This is used before any thread-local that the call needs, so it is dropped after them.
-            KEPT.with_borrow_mut(|kept| *kept = Some(start_call(&client, &recorder)));
-            assert_eq!(started_and_in_flight(&recorder), [1.0, 1.0]);
-        });
-        thread.join().unwrap();
-    });
-    assert_eq!(started_and_in_flight(&recorder), [1.0, 0.0]);
 }

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use stormbreak_core::internal::{
-    BodyTerms, Call, CallId, Phase, Rare, Time, Timer, report_progress,
+    BodyTerms, Call, CallId, Phase, Rare, Time, Timer, contain_panic, report_progress,
 };
 use stormbreak_core::{Cause, Outcome, Replay, Report};
 use tower_service::Service;
@@ -235,6 +235,6 @@ impl<H: Host, S, Req, Saved, F> Parts<'_, H, S, Req, Saved, F> {
             spans.fail(Cause::Timeout);
             spans.close(call.progress());
         }
-        call.policy.call_ended();
+        contain_panic(|| call.policy.call_ended());
     }
 }

@@ -1,6 +1,8 @@
 mod context;
 mod engine;
 mod errors;
+#[cfg(feature = "jitter")]
+mod jitter;
 mod time;
 mod timer;
 

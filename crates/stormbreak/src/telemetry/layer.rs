@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use pin_project::{pin_project, pinned_drop};
 use stormbreak_core::internal::{
     Decision, Feedback, Frame, Local, Membership, Observed, Observer, Phase, Striped,
-    lend_observer, progress_of,
+    contain_panic, lend_observer, progress_of,
 };
 use stormbreak_core::set_context;
 use tower_layer::Layer;
@@ -217,7 +217,7 @@ impl<F> PinnedDrop for TelemetryFuture<F> {
     fn drop(self: Pin<&mut Self>) {
         let mut this = self.project();
         this.inner.set(None);
-        this.call.end();
+        contain_panic(|| this.call.end());
     }
 }
 

@@ -6,13 +6,14 @@ mod layer;
 mod metrics;
 mod snapshot;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, Weak};
 
 use stormbreak_breaker::BreakerChange;
 use stormbreak_breaker::internal::Listener as BreakerListener;
-use stormbreak_core::internal::{Decision, DependencyName, Observer, Tally, Time, require};
+use stormbreak_core::internal::{
+    Decision, DependencyName, Observer, Tally, Time, contain_panic, require,
+};
 use stormbreak_limit::LimitChange;
 use stormbreak_limit::internal::Listener as LimitListener;
 
@@ -196,9 +197,7 @@ impl Telemetry {
             metrics.count(event);
         }
         for hook in &self.hooks {
-            // A hook can run while a call is dropped during a panic, where a second panic would
-            // abort the process. The process's panic hook has already reported this one.
-            let _ = catch_unwind(AssertUnwindSafe(|| hook(event)));
+            contain_panic(|| hook(event));
         }
     }
 

@@ -23,6 +23,14 @@ pub(in crate::telemetry) struct Handles {
     pub(super) duration: Histogram,
 }
 
+impl Handles {
+    #[inline(always)]
+    pub(super) fn count_first_attempt(&self) {
+        self.attempts.increment(1);
+        self.first_attempts.increment(1);
+    }
+}
+
 /// One thread's handles. The alignment keeps those of two threads out of one cache line.
 #[derive(Default)]
 #[repr(align(128))]

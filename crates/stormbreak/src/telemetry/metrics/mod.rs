@@ -4,7 +4,6 @@ mod gauges;
 mod handles;
 mod names;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -86,12 +85,9 @@ impl Metrics {
 
     #[inline(always)]
     pub(super) fn call_ended(&self, CallMetrics { handles, started }: CallMetrics) {
-        // The division comes first, so that the processor can do it while it updates the gauge.
         let seconds = Time::now().since(started) as f64 / 1e9;
         handles.in_flight.decrement(1.0);
-        // The Prometheus exporter panics here if the call is dropped while its thread exits, and that
-        // would abort the process.
-        let _ = catch_unwind(AssertUnwindSafe(|| handles.duration.record(seconds)));
+        handles.duration.record(seconds);
         if let Some(kept) = self.handles.get() {
             kept.give_back(handles);
         }
@@ -133,26 +129,23 @@ impl Metrics {
     /// Counts attempt `number`, from 1, of the call that has these handles.
     #[inline(always)]
     pub(super) fn attempt_sent(self: &Arc<Self>, number: u32, call: Option<&Handles>) {
-        match call {
-            Some(handles) if number == 1 => self.count_attempt(number, handles),
-            _ => self.count_attempt_with_fresh_handles(number),
-        }
-    }
-
-    #[inline(always)]
-    fn count_attempt(&self, number: u32, handles: &Handles) {
-        handles.attempts.increment(1);
-        match number {
-            1 => handles.first_attempts.increment(1),
-            _ => self
-                .counter(ATTEMPTS_BY_NUMBER, Some(("number", NUMBERS[number as usize - 1])))
-                .increment(1),
+        match (number, call) {
+            (1, Some(handles)) => handles.count_first_attempt(),
+            (1, None) => self.count_first_attempt(),
+            _ => self.count_later_attempt(number),
         }
     }
 
     #[inline(never)]
-    fn count_attempt_with_fresh_handles(self: &Arc<Self>, number: u32) {
-        self.count_attempt(number, &self.handles(Time::now()));
+    fn count_first_attempt(self: &Arc<Self>) {
+        self.handles(Time::now()).count_first_attempt();
+    }
+
+    #[cold]
+    fn count_later_attempt(&self, number: u32) {
+        self.counter(ATTEMPTS, None).increment(1);
+        self.counter(ATTEMPTS_BY_NUMBER, Some(("number", NUMBERS[number as usize - 1])))
+            .increment(1);
     }
 
     pub(super) fn count(self: &Arc<Self>, event: &Event) {
