@@ -6,7 +6,7 @@ use stormbreak_core::internal::{
     BodyTerms, Call, Frame, Inherited, Membership, Observed, OwnError, Phase, Plan, StackLocal,
     Time, TimeLimit, Verdict, annotate_any, classify_result, current_hop, take_observer,
 };
-use stormbreak_core::{Cause, Classify, Overrides, Rejection, Replay, Report};
+use stormbreak_core::{Cause, Classify, Overrides, Rejection, Replay, Report, set_context};
 use tower_service::Service;
 
 use crate::JitterBackoffLayer;
@@ -49,21 +49,23 @@ where
         let options = classifier.overrides(&request).into();
         let plan = Plan::new(rules, is_hedging_on, classifier, &mut request, &options);
 
-        let Frame { mut inherited, stack: above } = Frame::current();
+        let Frame { inherited, stack: above } = Frame::current();
         let (membership, joins) = (Membership::on_call(&above), above.phase == Phase::Calling);
         let outer_attempt = if joins && above.under_loop { above.attempt } else { 0 };
         let observer = (joins && above.observed).then(take_observer).flatten();
         let name = observer.as_deref();
         let spans = FirstSpans::open(|| (name.map(|it| it.name()), classifier.summarize(&request)));
 
-        inherited.loop_above_retries |= plan.can_retry();
         let stack = StackLocal {
             allowed: above.allowed,
             attempt: outer_attempt,
             ..StackLocal::in_loop(membership.call, Phase::Calling, sent_at, inherited.deadline)
         };
         let _entered = spans.enter();
-        let future = Frame { inherited, stack }.enter(|| ready.call(request));
+        let future = {
+            set_context!(loop_above_retries: inherited.loop_above_retries || plan.can_retry());
+            stack.enter(|| ready.call(request))
+        };
         let (service, classifier, settings) =
             (ready.clone(), Unchanged(classifier.clone()), settings.clone());
         let start = FirstSent { settings, plan, membership, sent_at, observer, outer_attempt };

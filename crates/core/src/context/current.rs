@@ -27,9 +27,11 @@ macro_rules! set_context {
     };
 }
 
-/// Defines [`fields`], and the methods of [`Frame`] that read and replace all of them.
+/// Defines [`fields`], and for each part of a [`Frame`], the methods that read and replace all of its fields.
 macro_rules! frame_fields {
-    ($($part:ident . $field:ident : $type:ty => word $word:literal, bits $start:literal .. $end:literal;)+) => {
+    ($($part:ident {
+        $($field:ident : $type:ty => word $word:literal, bits $start:literal .. $end:literal;)+
+    })+) => {
         /// Where each field of the current [`Frame`] is stored.
         #[allow(missing_docs, non_camel_case_types)]
         pub mod fields {
@@ -38,49 +40,65 @@ macro_rules! frame_fields {
             use crate::context::storage::Field;
             use crate::time::Time;
 
-            $(pub type $field = Field<$type, $word, $start, { $end - $start }>;)+
+            $($(pub type $field = Field<$type, $word, $start, { $end - $start }>;)+)+
         }
 
-        impl Frame {
-            /// The current context.
+        $(impl $part {
             #[inline(always)]
-            pub fn current() -> Self {
-                let mut frame = Self::EMPTY;
-                $(frame.$part.$field = fields::$field::get();)+
-                frame
+            fn read_context() -> Self {
+                Self { $($field: fields::$field::get()),+ }
             }
 
-            /// Runs `work` in this context. Its feedback goes to the closest enclosing listener.
+            /// Runs `work` with this as its part of the context. The other part stays as it is.
             #[inline(always)]
             pub fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-                set_context!($($field: self.$part.$field),+);
+                set_context!($($field: self.$field),+);
                 work()
             }
-        }
+        })+
     };
 }
 
 frame_fields! {
-    inherited.deadline: Time => word 0, bits 0..64;
-    inherited.caller_attempt: u32 => word 1, bits 0..32;
-    inherited.loop_above_retries: bool => word 1, bits 32..40;
-    inherited.priority: Priority => word 1, bits 40..48;
-    inherited.cohort: Option<u8> => word 1, bits 48..64;
-    stack.call: CallId => word 2, bits 0..64;
-    stack.now: Time => word 3, bits 0..64;
-    stack.allowed: u64 => word 4, bits 0..64;
-    stack.call_ends: Time => word 5, bits 0..64;
-    stack.attempt: u32 => word 6, bits 0..32;
-    stack.phase: Phase => word 6, bits 32..40;
-    stack.budget: BudgetLink => word 6, bits 40..48;
-    stack.under_loop: bool => word 6, bits 48..52;
-    stack.deadline_has_timer: bool => word 6, bits 52..56;
-    stack.observed: bool => word 6, bits 56..64;
+    Inherited {
+        deadline: Time => word 0, bits 0..64;
+        caller_attempt: u32 => word 1, bits 0..32;
+        loop_above_retries: bool => word 1, bits 32..40;
+        priority: Priority => word 1, bits 40..48;
+        cohort: Option<u8> => word 1, bits 48..64;
+    }
+    StackLocal {
+        call: CallId => word 2, bits 0..64;
+        now: Time => word 3, bits 0..64;
+        allowed: u64 => word 4, bits 0..64;
+        call_ends: Time => word 5, bits 0..64;
+        attempt: u32 => word 6, bits 0..32;
+        phase: Phase => word 6, bits 32..40;
+        budget: BudgetLink => word 6, bits 40..48;
+        under_loop: bool => word 6, bits 48..52;
+        deadline_has_timer: bool => word 6, bits 52..56;
+        observed: bool => word 6, bits 56..64;
+    }
 }
 
 impl Frame {
     /// The context outside any call.
     pub const EMPTY: Self = Self { inherited: Inherited::NOTHING, stack: StackLocal::NONE };
+
+    /// The current context.
+    #[inline(always)]
+    pub fn current() -> Self {
+        Self { inherited: Inherited::read_context(), stack: StackLocal::read_context() }
+    }
+
+    /// Runs `work` in this context. Its feedback goes to the closest enclosing listener.
+    #[inline(always)]
+    pub fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        self.inherited.enter(
+            #[inline(always)]
+            || self.stack.enter(work),
+        )
+    }
 
     /// A context with `inherited` that is outside any stack.
     #[inline]

@@ -85,9 +85,9 @@ impl Metrics {
 
     #[inline(always)]
     pub(super) fn call_ended(&self, CallMetrics { handles, started }: CallMetrics) {
-        let seconds = Time::now().since(started) as f64 / 1e9;
+        let now = Time::now();
         handles.in_flight.decrement(1.0);
-        handles.duration.record(seconds);
+        handles.duration.record(now.since(started) as f64 / 1e9);
         if let Some(kept) = self.handles.get() {
             kept.give_back(handles);
         }
