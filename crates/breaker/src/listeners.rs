@@ -1,5 +1,6 @@
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+
+use stormbreak_core::internal::contain_panic;
 
 use crate::{BreakerChange, BreakerState};
 
@@ -45,9 +46,7 @@ impl Listeners {
         for listener in
             subscribers.iter().filter_map(Weak::upgrade).chain(self.from_builder.iter().cloned())
         {
-            // A change can happen while a call is being dropped during a panic, where a second panic
-            // would abort the process. The panic hook has already reported this one.
-            let _ = catch_unwind(AssertUnwindSafe(|| listener(change)));
+            contain_panic(|| listener(change));
         }
     }
 }

@@ -1,10 +1,9 @@
 //! What all the scopes of one limit have in common: the fixed limit, the switch and the listeners.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock, Weak};
 
-use stormbreak_core::internal::Tally;
 use stormbreak_core::internal::sync::{AtomicU64, Mutex, Ordering};
+use stormbreak_core::internal::{Tally, contain_panic};
 
 use crate::LimitChange;
 
@@ -86,8 +85,7 @@ impl Shared {
         let subscribers: Vec<_> =
             self.subscribers.lock().iter().filter_map(Weak::upgrade).collect();
         for listener in subscribers.iter().chain(&self.listeners) {
-            // This can run while a call is being dropped, where a second panic would abort.
-            let _ = catch_unwind(AssertUnwindSafe(|| listener(change)));
+            contain_panic(|| listener(change));
         }
     }
 }

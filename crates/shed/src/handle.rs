@@ -1,11 +1,10 @@
 //! Shares one state machine between all of a layer's services.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 
 use stormbreak_core::internal::sync::Mutex;
-use stormbreak_core::internal::{Adjustment, Time};
+use stormbreak_core::internal::{Adjustment, Time, contain_panic};
 
 use crate::ShedSnapshot;
 use crate::detector::Ending;
@@ -59,8 +58,7 @@ impl Shared {
         for event in &effects.events {
             event.log(&self.settings.name);
             for listener in &self.settings.listeners {
-                // This can run in a drop during unwinding, where a second panic would abort.
-                let _ = catch_unwind(AssertUnwindSafe(|| listener(event)));
+                contain_panic(|| listener(event));
             }
         }
         result
