@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::body::Body;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
+use http_body_util::BodyExt;
 use opentelemetry::trace::{SpanKind, Status, TracerProvider};
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
 use stormbreak::http::{Grpc, Http};
@@ -14,7 +15,10 @@ use stormbreak::{
     DeadlineLayer, Dependency, JitterBackoff, JitterBackoffLayer, Outcome, Overrides,
     TelemetryLayer,
 };
-use stormbreak_tests::{ms, reply};
+use stormbreak_examples::echo::Note;
+use stormbreak_examples::echo::echo_client::EchoClient;
+use stormbreak_tests::{Upstream, ms, refused_url, reply};
+use tonic::transport::Channel;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 use tracing::instrument::WithSubscriber;
 use tracing_subscriber::layer::SubscriberExt;
@@ -169,6 +173,77 @@ async fn grpc_attempt_has_the_rpc_attributes() {
         "shop.Inventory/Reserve: error.type=UNAVAILABLE rpc.method=shop.Inventory/Reserve \
          rpc.response.status_code=UNAVAILABLE rpc.system.name=grpc server.address=stock.test \
          server.port=50051 stormbreak.attempt=1"
+    );
+}
+
+/// Our spans of one gRPC call to `url`, through the preset and through a hand-made stack.
+async fn grpc_spans(url: &str) -> [Vec<SpanData>; 2] {
+    let origin: http::Uri = url.parse().unwrap();
+    let channel = Channel::builder(origin.clone()).connect_lazy();
+    let by_hand = ServiceBuilder::new()
+        .layer(TelemetryLayer::builder("catalog").build().unwrap())
+        .layer(JitterBackoffLayer::new(JitterBackoff::default(), Grpc::new()))
+        .service(channel.clone());
+    let mut preset = EchoClient::with_origin(catalog().grpc().layer(channel), origin.clone());
+    let mut by_hand = EchoClient::with_origin(by_hand, origin);
+    [spans_of(preset.say(Note::default())).await, spans_of(by_hand.say(Note::default())).await].map(
+        |mut spans| {
+            spans.retain(|span| ["echo.Echo/Say", "catalog"].contains(&&*span.name));
+            spans
+        },
+    )
+}
+
+#[tokio::test]
+async fn span_of_a_grpc_call_has_the_status_in_its_trailers() {
+    for (code, name, error) in [(0, "OK", ""), (13, "INTERNAL", "error.type=INTERNAL ")] {
+        let server = Upstream::start(move |_, _| async move {
+            let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.into())]);
+            let empty_message = Body::from(&[0u8; 5][..]);
+            let body = Body::new(empty_message.with_trailers(async { Some(Ok(trailers)) }));
+            Response::builder().header("content-type", "application/grpc").body(body).unwrap()
+        })
+        .await;
+        let port = server.url.rsplit(':').next().unwrap();
+        for spans in grpc_spans(&server.url).await {
+            assert_eq!(
+                spans.iter().map(summary).collect::<Vec<_>>(),
+                [
+                    format!(
+                        "echo.Echo/Say: {error}rpc.method=echo.Echo/Say \
+                         rpc.response.status_code={name} rpc.system.name=grpc \
+                         server.address=127.0.0.1 server.port={port} stormbreak.attempt=1"
+                    ),
+                    format!(
+                        "catalog: dependency=catalog {error}stormbreak.attempts=1 \
+                         stormbreak.stop_reason=final"
+                    ),
+                ]
+            );
+            for span in spans {
+                assert_eq!(matches!(span.status, Status::Error { .. }), code != 0);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn span_of_a_grpc_call_that_cannot_connect_is_unavailable() {
+    let (url, _port) = refused_url();
+    for spans in grpc_spans(&url).await {
+        let attempt = summary(&spans[0]);
+        assert!(attempt.contains("rpc.response.status_code=UNAVAILABLE"), "{attempt}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn unknown_http_method_is_other() {
+    let purge = Request::builder().method("PURGE").body(Body::empty()).unwrap();
+    let spans = spans_of(catalog().http().layer(answering(&[200])).send(purge)).await;
+    assert_eq!(
+        summary(&spans[0]),
+        "HTTP: http.request.method=_OTHER http.request.method_original=PURGE \
+         http.response.status_code=200 stormbreak.attempt=1"
     );
 }
 

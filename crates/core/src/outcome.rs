@@ -37,6 +37,8 @@ pub struct Verdict {
     pub marked: bool,
     /// The dependency reported a rate limit, so its hint is about other calls too.
     pub rate_limit: NotCompared,
+    /// The request conflicts with another, which may be an earlier one with the same idempotency key.
+    pub conflict: bool,
     /// The inner service returned a rejection of this kind.
     pub rejected: Option<ErrorKind>,
     /// The server's shortest wait, in nanoseconds.
@@ -89,7 +91,25 @@ impl Verdict {
     /// Whether the attempt succeeded, and nothing more is to be learned from its response's body.
     #[inline]
     pub fn is_plain_success(&self) -> bool {
-        self.health == Health::Success && !self.transient && !self.marked
+        self.health == Health::Success && !self.transient && !self.marked && !self.conflict
+    }
+
+    /// The verdict for a request that has an idempotency key. A conflict then means "not finished yet",
+    /// if the server says when to come back or an earlier attempt `may_be_running`. Without a hint,
+    /// the retry waits for a second, or for `longest_wait` nanoseconds if that is less.
+    pub fn for_keyed_request(self, may_be_running: bool, longest_wait: u64) -> Self {
+        const WAIT_WITHOUT_HINT: u64 = 1_000_000_000;
+        match self.hint {
+            _ if !self.conflict => self,
+            0 if !may_be_running => self,
+            0 => Self { hint: WAIT_WITHOUT_HINT.min(longest_wait), ..Self::TRY_LATER },
+            hint => Self { hint, ..Self::TRY_LATER },
+        }
+    }
+
+    /// Whether the server may still be working on this failed attempt.
+    pub fn may_be_running(&self) -> bool {
+        !self.never_sent && !self.rate_limit.is_set()
     }
 
     /// Whether the attempt failed.
@@ -110,6 +130,7 @@ impl Outcome {
             reset: false,
             marked: false,
             rate_limit: NotCompared::UNSET,
+            conflict: false,
             rejected: None,
             hint: 0,
         })

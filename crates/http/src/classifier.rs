@@ -6,7 +6,7 @@ use stormbreak_core::internal::{Health, RequestSummary, Verdict, nanos};
 use stormbreak_core::{Cause, Classify, Error, Outcome, Overrides, Replay, Report};
 
 use crate::headers::{HeadSummary, Wire, is_replayed, rate_limit_reset, retry_after, should_retry};
-use crate::message::{HttpResponse, Resend, SavedRequest};
+use crate::message::{HttpRequest, HttpResponse, Resend, SavedRequest};
 use crate::read_body::BodyFailed;
 use crate::transport::{ErrorType, after_body_was_sent, classify_cause, recognize};
 
@@ -25,7 +25,9 @@ type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + 
 /// | a bad certificate or URL, a replayed response, an error in the request's own body, an error that is not the transport's | [neutral](Outcome::neutral) |
 /// | anything else | [success](Outcome::success) |
 ///
-/// `Retry-After`, rate limit headers and `x-should-retry` then adjust the outcome.
+/// `Retry-After`, rate limit headers and `x-should-retry` then adjust the outcome. A write with an
+/// idempotency key is also retried after a 409 that has a `Retry-After`, or that follows an attempt
+/// which may still be running.
 ///
 /// A request is safe to repeat if its method is idempotent or its [`Overrides`] say so.
 /// The [`Report`] is put in the response's extensions.
@@ -93,6 +95,12 @@ impl Http {
         self.custom.as_ref().map_or(&[], |custom| &custom.error_types)
     }
 
+    #[inline]
+    fn has_safe_header(&self, request: &impl HttpRequest) -> bool {
+        let safe_header = self.custom.as_ref().and_then(|custom| custom.safe_header.as_ref());
+        safe_header.is_some_and(|name| request.headers().contains_key(name))
+    }
+
     /// Classifies a response, and says whether a body may follow it.
     #[inline(always)]
     fn classify_head(&self, response: &impl HttpResponse) -> (Outcome, bool) {
@@ -123,13 +131,17 @@ impl Http {
         }
         match should_retry(headers) {
             Some(false) if verdict.failed() => return Outcome::from(verdict).do_not_retry(),
+            Some(false) => verdict.conflict = false,
             // The server says "come back later", for example because the first request with this
             // key is still running. That is no evidence about its health.
             Some(true) if verdict.health == Health::Success => verdict = Verdict::TRY_LATER,
             Some(true) => verdict.transient = true,
-            _ => {}
+            None => {}
         }
-        verdict.hint = wait_hint(status, headers).map_or(0, nanos).max(verdict.hint);
+        // A hint of zero would read as no hint.
+        let hint =
+            wait_hint(status, headers).map_or(0, |wait| nanos(wait).max(verdict.conflict.into()));
+        verdict.hint = hint.max(verdict.hint);
         verdict.into()
     }
 }
@@ -140,7 +152,7 @@ pub fn judge_http<Res: HttpResponse>(http: &Http, result: &Result<Res, Error>) -
     let Ok(response) = result else { return http.classify(result) };
     let (outcome, may_have_body) = http.classify_head(response);
     match Verdict::from(outcome) {
-        verdict if verdict.health == Health::Success && may_have_body => {
+        verdict if verdict.is_plain_success() && may_have_body => {
             Verdict { health: Health::Deferred, ..verdict }.into()
         }
         _ => outcome,
@@ -157,6 +169,7 @@ fn wait_hint(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
 pub(crate) fn status_outcome(status: StatusCode, headers: &HeaderMap) -> Outcome {
     match status.as_u16() {
         408 => Verdict::TRY_LATER.into(),
+        409 => Verdict { conflict: true, ..Outcome::success().into() }.into(),
         429 => Outcome::throttled(),
         // GitHub, for one, reports a rate limit as 403.
         403 if wait_hint(status, headers).is_some() => Outcome::throttled(),
@@ -227,9 +240,7 @@ impl<Req: Resend> Replay<Req> for Http {
 
     #[inline]
     fn is_safe(&self, request: &Req) -> bool {
-        let safe_header = self.custom.as_ref().and_then(|custom| custom.safe_header.as_ref());
-        request.method().is_idempotent()
-            || safe_header.is_some_and(|name| request.headers().contains_key(name))
+        request.method().is_idempotent() || self.has_safe_header(request)
     }
 
     #[inline]
@@ -267,8 +278,11 @@ impl<Req: Resend> Replay<Req> for Http {
         if Req::body_was_sent(saved) { after_body_was_sent(outcome) } else { outcome }
     }
 
+    #[inline]
     fn overrides(&self, request: &Req) -> Overrides {
-        request.overrides()
+        // What makes such a write safe to repeat may be the caller's own idempotency key.
+        let is_keyed = self.has_safe_header(request) && !request.method().is_idempotent();
+        if is_keyed { request.overrides().keyed() } else { request.overrides() }
     }
 }
 

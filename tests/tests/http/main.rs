@@ -2,6 +2,7 @@
 
 mod bodies;
 mod breaker;
+mod conflicts;
 mod connections;
 mod deadlines;
 mod hedging;

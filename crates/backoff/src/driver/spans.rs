@@ -2,13 +2,24 @@
 //!
 //! A request's path is left out, as well as its query, since some APIs put a credential there.
 
-use stormbreak_core::internal::{Feedback, Rare, RequestSummary, Verdict};
-use stormbreak_core::{Cause, Report};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use stormbreak_core::internal::{
+    BodyTerms, Feedback, Health, LateOutcome, LateRecorder, Rare, RequestSummary, TimeLimit,
+    Verdict,
+};
+use stormbreak_core::{Cause, Outcome, Report};
 use tracing::field::{Empty, display};
 use tracing::span::EnteredSpan;
 use tracing::{Level, Span};
 
 const TARGET: &str = "stormbreak";
+
+/// The methods that OpenTelemetry knows. Any other could give a span's name endless values.
+const HTTP_METHODS: [&str; 10] =
+    ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "QUERY", "TRACE"];
+const GRPC_DEADLINE_EXCEEDED: Cause = Cause::GrpcStatus(4);
+const GRPC_UNAVAILABLE: Cause = Cause::GrpcStatus(14);
 
 /// The spans of one call. It exists only if a subscriber wants them.
 #[derive(Debug)]
@@ -18,6 +29,8 @@ pub struct CallSpans {
     attempts_sent: u32,
     /// What went wrong with the attempt that ended last, or why an attempt was refused.
     last_error: Option<Cause>,
+    /// The span of a gRPC attempt whose status will come in its trailers.
+    awaiting_trailers: Option<Box<Span>>,
 }
 
 impl CallSpans {
@@ -45,7 +58,13 @@ impl CallSpans {
             stormbreak.stop_reason = Empty,
             "error.type" = Empty,
         );
-        Box::new(Self { call, request, attempts_sent: 0, last_error: None })
+        Box::new(Self {
+            call,
+            request,
+            attempts_sent: 0,
+            last_error: None,
+            awaiting_trailers: None,
+        })
     }
 
     /// The call's span.
@@ -61,14 +80,16 @@ impl CallSpans {
         let request = self.request.as_ref();
         let method_if = |is_grpc| request.filter(|it| it.is_grpc == is_grpc).map(|it| &*it.method);
         let server = request.and_then(|request| request.server.as_ref());
+        let unknown_method = method_if(false).filter(|method| !HTTP_METHODS.contains(method));
         Box::new(tracing::debug_span!(
             target: TARGET,
             parent: &self.call,
             "attempt",
-            otel.name = request.map(|request| &*request.method),
+            otel.name = unknown_method.and(Some("HTTP")).or(request.map(|it| &*it.method)),
             otel.kind = "client",
             otel.status_code = Empty,
-            http.request.method = method_if(false),
+            http.request.method = unknown_method.and(Some("_OTHER")).or(method_if(false)),
+            http.request.method_original = unknown_method,
             http.request.resend_count = resends.filter(|_| method_if(false).is_some()),
             http.response.status_code = Empty,
             rpc.system.name = method_if(true).map(|_| "grpc"),
@@ -91,22 +112,22 @@ impl CallSpans {
         heard: &Feedback,
     ) {
         let Some(attempt) = attempt else { return };
-        // To OpenTelemetry, a client's span has failed for any status that is not a success.
-        let is_error_status = match status {
-            Some(Cause::HttpStatus(code)) => {
-                attempt.record("http.response.status_code", i64::from(code));
-                code >= 400
-            }
-            Some(grpc @ Cause::GrpcStatus(code)) => {
-                attempt.record("rpc.response.status_code", display(grpc));
-                code != 0
-            }
-            _ => false,
-        };
+        let is_grpc = self.request.as_ref().is_some_and(|request| request.is_grpc);
+        if is_grpc && verdict.health == Health::Deferred {
+            (self.awaiting_trailers, self.last_error) = (Some(attempt), None);
+            return;
+        }
         let rejected = heard.rejected.or(verdict.rejected);
         let failure = (verdict.failed() || rejected.is_some())
             .then(|| Cause::of(&Verdict { rejected, ..*verdict }));
-        self.last_error = status.filter(|_| is_error_status).or(failure);
+        // Where the server gave no status, a gRPC client makes one.
+        let clients_status = match failure.filter(|_| is_grpc) {
+            Some(Cause::Timeout) => Some(GRPC_DEADLINE_EXCEEDED),
+            Some(Cause::NeverSent | Cause::ConnectionReset) => Some(GRPC_UNAVAILABLE),
+            _ => None,
+        };
+        let error_status = status.or(clients_status).and_then(|it| record_status(&attempt, it));
+        self.last_error = error_status.or(failure);
         record_error(&attempt, self.last_error);
     }
 
@@ -122,6 +143,39 @@ impl CallSpans {
         self.call.record("stormbreak.attempts", i64::from(report.attempts()));
         self.call.record("stormbreak.stop_reason", report.stop().as_str());
         record_error(&self.call, self.last_error);
+    }
+
+    /// As [`close`](Self::close), but the spans of a gRPC call stay open until its `body` ends.
+    #[cold]
+    pub fn close_with_body(mut self, report: Report, body: &mut BodyTerms) {
+        if let Some(attempt) = self.awaiting_trailers.take() {
+            let next = Mutex::new(body.late.take().unwrap_or(LateOutcome::IGNORED));
+            let open = OpenUntilTrailers { attempt: *attempt, call: self.call.clone(), next };
+            body.late = Some(LateOutcome::for_recorder(Arc::new(open)));
+        }
+        self.close(report);
+    }
+}
+
+/// Keeps a gRPC call's spans open until its status is known.
+struct OpenUntilTrailers {
+    attempt: Span,
+    call: Span,
+    /// Whoever else is waiting for the body's end.
+    next: Mutex<LateOutcome>,
+}
+
+impl LateRecorder for OpenUntilTrailers {
+    fn record_status(&self, status: Cause) {
+        let error = record_status(&self.attempt, status);
+        record_error(&self.attempt, error);
+        record_error(&self.call, error);
+    }
+
+    fn record_late(&self, _permit: u64, _limit: &TimeLimit, outcome: Option<Outcome>) {
+        if let Some(outcome) = outcome {
+            self.next.lock().unwrap_or_else(PoisonError::into_inner).report(outcome);
+        }
     }
 }
 
@@ -156,6 +210,22 @@ impl FirstSpans {
 #[cold]
 pub(super) fn enter_owned(span: &Span) -> Box<EnteredSpan> {
     Box::new(span.clone().entered())
+}
+
+/// Returns `status` if it is an error, which to OpenTelemetry is any status that is not a success.
+fn record_status(attempt: &Span, status: Cause) -> Option<Cause> {
+    let is_error = match status {
+        Cause::HttpStatus(code) => {
+            attempt.record("http.response.status_code", i64::from(code));
+            code >= 400
+        }
+        Cause::GrpcStatus(code) => {
+            attempt.record("rpc.response.status_code", display(status));
+            code != 0
+        }
+        _ => false,
+    };
+    is_error.then_some(status)
 }
 
 fn record_error(span: &Span, error: Option<Cause>) {

@@ -161,8 +161,9 @@ where
             // If there was a rejection, a layer in between has replaced it, with a fallback perhaps.
             lane.heard.rejected = None;
         }
-        let status =
-            (verdict.failed() || spans.is_some()).then(|| messages.status(&result)).flatten();
+        let status = (verdict.failed() || verdict.conflict || spans.is_some())
+            .then(|| messages.status(&result))
+            .flatten();
         if let Some(spans) = &mut spans {
             spans.close_attempt(lane.span.take(), &verdict, status, lane.heard);
         }
@@ -203,7 +204,7 @@ where
         messages: &M,
         result: Attempted<M, Req, Res, E>,
         report: Report,
-        body: BodyTerms,
+        mut body: BodyTerms,
     ) -> M::Output {
         if let Some(mut hedge) = self.running.hedge.take() {
             let (call, mut main, _) = self.lane(Which::Main);
@@ -211,7 +212,7 @@ where
             hedge.lane().cancel(call);
         }
         if let Some(spans) = self.spans.take() {
-            spans.close(report);
+            spans.close_with_body(report, &mut body);
         }
         self.output(messages, result, report, body)
     }

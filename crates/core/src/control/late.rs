@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use crate::Outcome;
 use crate::shared::striped::Local;
 use crate::time::{Time, TimeLimit};
+use crate::{Cause, Outcome};
 
 /// The shared state of a control that waits for the ends of bodies.
 pub trait LateRecorder: Send + Sync {
     /// Takes the outcome of the attempt that had `permit` and ran under `limit`. There is no outcome
     /// if the caller has stopped waiting.
     fn record_late(&self, permit: u64, limit: &TimeLimit, outcome: Option<Outcome>);
+
+    /// Takes the status that a body ends with. It comes before the outcome.
+    fn record_status(&self, _status: Cause) {}
 }
 
 impl<T: LateRecorder> LateRecorder for CachePadded<Arc<T>> {
@@ -42,6 +45,18 @@ impl LateOutcome {
         T: LateRecorder + 'static,
     {
         Self { recorder: Some(recorder.into_arc()), permit, limit }
+    }
+
+    /// One for a recorder that is not a control, and so has no permit.
+    pub fn for_recorder(recorder: Arc<dyn LateRecorder>) -> Self {
+        Self { recorder: Some(recorder), permit: 0, limit: TimeLimit::UNSET }
+    }
+
+    /// Passes on the status that the body ends with, unless an outcome has been passed on already.
+    pub fn report_status(&self, status: Cause) {
+        if let Some(recorder) = &self.recorder {
+            recorder.record_status(status);
+        }
     }
 
     /// Passes on `outcome`, unless one has been passed on already.

@@ -32,6 +32,7 @@ const MAX_RESENDS: u8 = 5;
 pub struct Plan<Saved> {
     saved: Option<Saved>,
     is_safe: bool,
+    is_keyed: bool,
     may_hedge: bool,
     retries_disabled: bool,
     /// The call is able to retry its first attempt, whatever the failure.
@@ -55,7 +56,7 @@ impl<Saved> Plan<Saved> {
         let saves = !retries_disabled || replay.always_saves();
         let saved = if saves { replay.save(request) } else { None };
         let can_retry = is_safe && !retries_disabled && !rules.resets_only && saved.is_some();
-        Self { saved, is_safe, may_hedge, retries_disabled, can_retry }
+        Self { saved, is_safe, is_keyed: options.keyed, may_hedge, retries_disabled, can_retry }
     }
 
     /// Whether the calls made inside the first attempt must leave retrying to this call.
@@ -91,6 +92,8 @@ pub struct Call<P, Saved> {
     circuit_open: bool,
     /// The last attempt's failure was marked "do not retry" by a hop or a loop below.
     marked_below: bool,
+    /// The server may still be working on an attempt that has failed.
+    may_be_running: bool,
     last_cause: Cause,
     is_running: bool,
 }
@@ -127,6 +130,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             resends: 0,
             circuit_open: false,
             marked_below: false,
+            may_be_running: false,
             last_cause: Cause::Timeout,
             is_running: true,
         }
@@ -326,9 +330,13 @@ impl<P: Policy, Saved> Call<P, Saved> {
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
         attempt: &mut Attempt<P>,
-        Ending { verdict, status, heard }: Ending<'_>,
+        Ending { mut verdict, status, heard }: Ending<'_>,
         now: Time,
     ) -> Next<Req> {
+        if self.plan.is_keyed {
+            let longest = (self.limit.ends.since(now) / 2).min(self.policy.retry_rules().max_hint);
+            verdict = verdict.for_keyed_request(self.may_be_running, longest);
+        }
         if !verdict.failed() && heard.rejected.is_none() {
             let end = AttemptEnd::new(attempt.limit, verdict);
             self.record(attempt, end);
@@ -360,6 +368,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
         self.confirm_sent();
         self.last_cause = status.unwrap_or(Cause::of(&verdict));
+        self.may_be_running |= verdict.may_be_running();
 
         // A server that is retiring its connection declined the request. Resending it adds no load.
         if verdict.unprocessed

@@ -92,10 +92,13 @@ impl Grpc {
     }
 }
 
+fn to_code(status: u64) -> Code {
+    i32::try_from(status).map_or(Code::Unknown, Code::from_i32)
+}
+
 /// The outcome of a status, from the headers or trailers that carry it.
 fn status_outcome(custom: Option<&CustomOutcome>, status: u64, headers: &HeaderMap) -> Outcome {
-    let as_code = || i32::try_from(status).map_or(Code::Unknown, Code::from_i32);
-    let custom = custom.and_then(|custom| custom(as_code(), headers));
+    let custom = custom.and_then(|custom| custom(to_code(status), headers));
     let pushback = pushback(headers);
     let verdict = Verdict::from(custom.unwrap_or_else(|| match status {
         code::CANCELLED if is_tonics_timeout(headers) => Outcome::timeout(),

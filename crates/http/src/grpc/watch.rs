@@ -5,11 +5,11 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::Response;
 use http_body::{Body, Frame, SizeHint};
-use stormbreak_core::Outcome;
 use stormbreak_core::internal::{Health, LateOutcome, Verdict, mark_hop};
+use stormbreak_core::{Cause, Outcome};
 use tonic::{Code, Status};
 
-use super::{CustomOutcome, Grpc, faults, status_outcome};
+use super::{CustomOutcome, Grpc, faults, status_outcome, to_code};
 use crate::headers::grpc_status;
 use crate::transport::classify_body_error;
 
@@ -41,7 +41,8 @@ struct WatchedBody {
 }
 
 impl WatchedBody {
-    fn report(&mut self, outcome: Outcome) {
+    fn report(&mut self, code: Code, outcome: Outcome) {
+        self.late.report_status(Cause::GrpcStatus(code as u16));
         let verdict = Verdict::from(outcome);
         if verdict.marked {
             mark_hop();
@@ -64,19 +65,21 @@ impl Body for WatchedBody {
         match frame.as_ref().map(|frame| frame.as_ref().map(Frame::trailers_ref)) {
             Some(Ok(None)) => self.delivered = true,
             Some(Ok(Some(trailers))) => {
-                let outcome = grpc_status(trailers).map_or(Outcome::failure(), |status| {
+                let status = grpc_status(trailers);
+                let outcome = status.map_or(Outcome::failure(), |status| {
                     status_outcome(self.custom.as_deref(), status, trailers)
                 });
-                self.report(outcome);
+                self.report(status.map_or(Code::Unknown, to_code), outcome);
             }
             Some(Err(status)) if status.code() == Code::DeadlineExceeded => {
-                self.report(Outcome::timeout())
+                self.report(status.code(), Outcome::timeout())
             }
-            Some(Err(status)) => {
-                self.report(faults::adjust_for_reset(status, classify_body_error(status)))
-            }
+            Some(Err(status)) => self.report(
+                status.code(),
+                faults::adjust_for_reset(status, classify_body_error(status)),
+            ),
             // The stream ended without a status, unless one has been reported already.
-            None => self.report(Outcome::failure()),
+            None => self.report(Code::Unknown, Outcome::failure()),
         }
         Poll::Ready(frame)
     }
@@ -95,7 +98,9 @@ impl Drop for WatchedBody {
         // A caller that leaves after some messages has got what it wanted. One that leaves before
         // any has hung up, which dropping `late` reports.
         if self.delivered {
-            self.report(Outcome::success());
+            self.report(Code::Cancelled, Outcome::success());
+        } else {
+            self.late.report_status(Cause::GrpcStatus(Code::Cancelled as u16));
         }
     }
 }

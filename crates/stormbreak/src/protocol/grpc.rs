@@ -34,7 +34,7 @@ where
 
     fn prepare(&self, request: &mut Request<ReqBody>, settings: &Settings) -> Prepared {
         let needs_key = !self.is_safe(request);
-        prepare(request, settings, needs_key)
+        prepare(self, request, settings, needs_key)
     }
 
     fn stamp(

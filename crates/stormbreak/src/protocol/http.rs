@@ -12,25 +12,31 @@ use stormbreak_idempotency::CarriesKey;
 
 use super::{Prepared, Protocol};
 use crate::dependency::Settings;
-use crate::{BoxError, Cause, Classify, Error, Outcome, Report, WrapError};
+use crate::{BoxError, Cause, Classify, Error, Outcome, Replay, Report, WrapError};
 
 /// Takes the request's own timeout and retry number out of its headers, and gives it an idempotency
 /// key if it `needs_key`.
 #[inline(always)]
 pub(super) fn prepare<Req: HttpRequest + CarriesKey>(
+    replay: &impl Replay<Req>,
     request: &mut Req,
     settings: &Settings,
     needs_key: bool,
 ) -> Prepared {
     // `prepare_in_full` would find nothing to do. That is so for most requests.
     if !settings.per_host && settings.keys.is_none() && !Signals::are_in(request.headers()) {
-        return Prepared { options: request.overrides().into(), caller_attempt: 0, host: None };
+        return Prepared {
+            options: replay.overrides(request).into(),
+            caller_attempt: 0,
+            host: None,
+        };
     }
-    prepare_in_full(request, settings, needs_key)
+    prepare_in_full(replay, request, settings, needs_key)
 }
 
 #[inline(never)]
 fn prepare_in_full<Req: HttpRequest + CarriesKey>(
+    replay: &impl Replay<Req>,
     request: &mut Req,
     settings: &Settings,
     needs_key: bool,
@@ -40,7 +46,7 @@ fn prepare_in_full<Req: HttpRequest + CarriesKey>(
         stamp_priority(request.headers_mut(), own.priority(), own.cohort);
     }
     let keyed = needs_key && settings.keys.as_ref().is_some_and(|keys| keys.apply(request));
-    let mut options = RequestOptions::from(request.overrides());
+    let mut options = RequestOptions::from(replay.overrides(request));
     options.safe |= keyed;
     options.keyed |= keyed;
     options.deadline = own.timeout_of(request).map_or(u64::MAX, nanos).min(options.deadline);
@@ -72,7 +78,7 @@ where
 
     #[inline(always)]
     fn prepare(&self, request: &mut Req, settings: &Settings) -> Prepared {
-        prepare(request, settings, true)
+        prepare(self, request, settings, true)
     }
 
     #[inline(always)]
