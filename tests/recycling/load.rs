@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http_body_util::Empty;
 use hyper_util::rt::TokioExecutor;
+use stormbreak::http::Grpc;
 use stormbreak::reqwest::{DirectClient, SendThrough};
 use stormbreak::{Dependency, Error, RetryBudget, StopReason};
 use stormbreak_examples::echo::Note;
@@ -21,11 +22,16 @@ use crate::server::CALL_NUMBER;
 
 const AT_A_TIME: usize = 50;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Client {
     Hyper,
     Reqwest,
-    Tonic,
+    /// reqwest-middleware, set up as the docs show.
+    Middleware,
+    /// A unary method that is declared to be one.
+    GrpcUnary,
+    /// A client-streaming method, about which nothing is declared.
+    GrpcStream,
 }
 
 pub struct Tally {
@@ -51,7 +57,9 @@ impl Client {
         let call = match self {
             Self::Hyper => hyper(protected, url.to_owned()),
             Self::Reqwest => reqwest(protected, url.to_owned()),
-            Self::Tonic => tonic(protected, url.to_owned()),
+            Self::Middleware => middleware(protected, url.to_owned()),
+            Self::GrpcUnary => tonic(protected, url.to_owned(), true),
+            Self::GrpcStream => tonic(protected, url.to_owned(), false),
         };
         let (next, mut senders) = (Arc::new(AtomicUsize::new(0)), JoinSet::new());
         for _ in 0..AT_A_TIME {
@@ -121,22 +129,38 @@ fn reqwest(protected: bool, url: String) -> Call {
     })
 }
 
-fn tonic(protected: bool, url: String) -> Call {
+fn middleware(protected: bool, url: String) -> Call {
+    let builder = reqwest::Client::builder().no_proxy().http2_prior_knowledge();
+    let reqwest = builder.retry(reqwest::retry::never()).build().unwrap();
+    let chain = reqwest_middleware::ClientBuilder::new(reqwest);
+    let client = if protected { chain.with(eager_to_retry().middleware()) } else { chain }.build();
+    Arc::new(move |number| {
+        let sent = client.post(&url).header(CALL_NUMBER, number).send();
+        sent.map(|sent| sent.is_ok_and(|response| response.status() == 200)).boxed()
+    })
+}
+
+fn tonic(protected: bool, url: String, is_unary: bool) -> Call {
     let channel = Channel::from_shared(url).unwrap().connect_lazy();
     let bare = EchoClient::new(channel.clone());
     // All defaults: recycling must not depend on a generous budget.
     let dependency = Dependency::builder("peer").build().unwrap();
-    let client = EchoClient::new(dependency.grpc().layer(channel));
+    let rules = Grpc::new().unary_method("/echo.Echo/Say");
+    let client = EchoClient::new(dependency.grpc_with(rules).layer(channel));
     Arc::new(move |number| {
-        let mut request = tonic::Request::new(Note { text: "hello".into() });
-        request.metadata_mut().insert(CALL_NUMBER, number.into());
+        let mut one = tonic::Request::new(Note { text: "hello".into() });
+        one.metadata_mut().insert(CALL_NUMBER, number.into());
+        let stream = |note| futures_util::stream::iter([note]);
         let (mut bare, mut client) = (bare.clone(), client.clone());
-        match protected {
-            true => async move {
-                client.say(request).await.inspect_err(|status| eprintln!("{status:?}")).is_ok()
+        async move {
+            match (protected, is_unary) {
+                (true, true) => client.say(one).await.inspect_err(|status| eprintln!("{status:?}")),
+                (true, false) => client.collect(one.map(stream)).await,
+                (false, true) => bare.say(one).await,
+                (false, false) => bare.collect(one.map(stream)).await,
             }
-            .boxed(),
-            false => async move { bare.say(request).await.is_ok() }.boxed(),
+            .is_ok()
         }
+        .boxed()
     })
 }

@@ -20,22 +20,36 @@ struct Args {
     /// The nginx program. With it, nginx retires the connections in place of the test's server.
     #[arg(long)]
     nginx: Option<PathBuf>,
-    /// The number of bodyless POSTs for each HTTP client.
+    /// The number of calls in each run.
     #[arg(long, default_value_t = 200_000)]
-    posts: usize,
-    /// The number of unary gRPC calls.
-    #[arg(long, default_value_t = 50_000)]
-    grpc_calls: usize,
+    calls: usize,
+    /// Run only these clients.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Client>,
     /// Also run each client without stormbreak, for comparison.
     #[arg(long)]
     bare: bool,
 }
 
-async fn run(client: Client, protected: bool, calls: usize, nginx: Option<&PathBuf>) -> Tally {
-    let requests_per_connection = if client == Client::Tonic { 500 } else { 50 };
-    let server = Server::start(calls, nginx.is_none().then_some(requests_per_connection)).await;
+/// Each client, and the number of requests after which its connections are retired.
+const RUNS: [(Client, usize); 6] = [
+    (Client::Hyper, 50),
+    (Client::Reqwest, 50),
+    (Client::Middleware, 50),
+    (Client::GrpcStream, 30),
+    (Client::GrpcStream, 500),
+    (Client::GrpcUnary, 500),
+];
+
+async fn run(
+    (client, retire_after): (Client, usize),
+    protected: bool,
+    calls: usize,
+    nginx: Option<&PathBuf>,
+) -> Tally {
+    let server = Server::start(calls, nginx.is_none().then_some(retire_after)).await;
     let nginx = match nginx {
-        Some(program) => Some(Nginx::start(program, server.address, requests_per_connection).await),
+        Some(program) => Some(Nginx::start(program, server.address, retire_after).await),
         None => None,
     };
     let address = nginx.as_ref().map_or(server.address, |nginx| nginx.address);
@@ -45,37 +59,38 @@ async fn run(client: Client, protected: bool, calls: usize, nginx: Option<&PathB
 
 #[tokio::main(worker_threads = 4)]
 async fn main() -> ExitCode {
-    let args = Args::parse();
+    let Args { nginx, calls, only, bare } = Args::parse();
     let mut passed = true;
-    for (client, calls) in [
-        (Client::Hyper, args.posts),
-        (Client::Reqwest, args.posts),
-        (Client::Tonic, args.grpc_calls),
-    ] {
-        let tally = run(client, true, calls, args.nginx.as_ref()).await;
-        println!("{client:?} with stormbreak, {calls} calls: {tally}");
-        // A POST fails when nothing proves that it was not processed. A gRPC call has that proof.
-        passed &= tally.ran_twice == 0 && (client != Client::Tonic || tally.failed == 0);
-        if args.bare {
-            let tally = run(client, false, calls, args.nginx.as_ref()).await;
-            println!("{client:?} alone, {calls} calls: {tally}");
+    for case @ (client, retire_after) in RUNS {
+        if !only.is_empty() && !only.contains(&client) {
+            continue;
+        }
+        let title = format!("{client:?}, {calls} calls, GOAWAY every {retire_after}");
+        let ours = run(case, true, calls, nginx.as_ref()).await;
+        println!("{title}, with stormbreak: {ours}");
+        // A call fails when nothing proves that it was not processed. A unary call has that proof.
+        passed &= ours.ran_twice == 0 && (client != Client::GrpcUnary || ours.failed == 0);
+        if bare {
+            let alone = run(case, false, calls, nginx.as_ref()).await;
+            println!("{title}, alone: {alone}");
+            passed &= client != Client::GrpcStream || ours.failed < alone.failed;
         }
     }
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn no_bodyless_post_runs_twice() {
-    for client in [Client::Hyper, Client::Reqwest] {
-        let tally = run(client, true, 4000, None).await;
-        assert!(tally.connections >= 20, "{client:?}: {}", tally.connections);
-        assert_eq!(tally.ran_twice, 0, "{client:?}");
+async fn no_call_that_starts_on_its_headers_runs_twice() {
+    for case in RUNS.into_iter().filter(|&(_, retire_after)| retire_after <= 50) {
+        let tally = run(case, true, 4000, None).await;
+        assert!(tally.connections >= 20, "{case:?}: {}", tally.connections);
+        assert_eq!(tally.ran_twice, 0, "{case:?}");
     }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn no_grpc_call_fails_or_runs_twice() {
-    let tally = run(Client::Tonic, true, 6000, None).await;
+async fn no_grpc_call_that_is_declared_unary_fails_or_runs_twice() {
+    let tally = run((Client::GrpcUnary, 500), true, 6000, None).await;
     assert!(tally.connections >= 6, "{}", tally.connections);
     assert_eq!((tally.failed, tally.ran_twice), (0, 0));
 }

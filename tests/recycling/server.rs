@@ -83,20 +83,22 @@ async fn serve_until_retired(
     let _ = connection.await;
 }
 
-/// A POST runs as soon as its headers arrive. A unary gRPC call runs once its message has.
+/// As in tonic's server, a unary gRPC call runs once its message has arrived. Any other call runs as
+/// soon as its headers have.
 fn answer(
     request: Request<Incoming>,
     counts: Arc<Counts>,
 ) -> impl Future<Output = hyper::Result<Response<Body>>> {
     let number: usize = request.headers()[CALL_NUMBER].to_str().unwrap().parse().unwrap();
     let is_grpc = request.headers().contains_key("content-type");
-    counts.runs[number].fetch_add(usize::from(!is_grpc), Relaxed);
+    let is_unary = request.uri().path().ends_with("/Say");
+    counts.runs[number].fetch_add(usize::from(!is_unary), Relaxed);
     async move {
         let message = request.collect().await?.to_bytes();
         if !is_grpc {
             return Ok(Response::new(Body::empty()));
         }
-        counts.runs[number].fetch_add(usize::from(!message.is_empty()), Relaxed);
+        counts.runs[number].fetch_add(usize::from(is_unary && !message.is_empty()), Relaxed);
         let ok = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
         let echo = Body::new(Full::new(message).with_trailers(async { Some(Ok(ok)) }));
         Ok(Response::builder().header("content-type", "application/grpc").body(echo).unwrap())

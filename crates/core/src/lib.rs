@@ -9,6 +9,7 @@ mod classify;
 mod contain_panic;
 pub mod context;
 pub mod control;
+#[cfg(any(feature = "axum", feature = "grpc"))]
 mod convert;
 mod dependency_name;
 mod engine;

@@ -5,7 +5,11 @@ use http::{HeaderMap, HeaderName, StatusCode};
 use stormbreak_core::internal::{Health, RequestSummary, Verdict, nanos};
 use stormbreak_core::{Cause, Classify, Error, Outcome, Overrides, Replay, Report};
 
-use crate::headers::{HeadSummary, Wire, is_replayed, rate_limit_reset, retry_after, should_retry};
+use crate::grpc_status::grpc_status_outcome;
+use crate::headers::{
+    HeadSummary, Wire, grpc_status, is_envoy_rate_limit, is_replayed, rate_limit_reset,
+    retry_after, should_retry,
+};
 use crate::message::{HttpRequest, HttpResponse, Resend, SavedRequest};
 use crate::read_body::BodyFailed;
 use crate::transport::{ErrorType, after_body_was_sent, classify_cause, recognize};
@@ -20,9 +24,10 @@ type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + 
 /// | connection lost | [reset](Outcome::reset) |
 /// | 502, 503, 520 to 523, 529 | [transient](Outcome::transient) |
 /// | 504, 524 | [timeout](Outcome::timeout) |
-/// | 408, 429, and a 403 that says how long to wait | [throttled](Outcome::throttled) |
+/// | 408, 429, a 403 that says how long to wait, and any error with `x-envoy-ratelimited` | [throttled](Outcome::throttled) |
 /// | a malformed response, and any other 5xx but 501 and 505 | [failure](Outcome::failure) |
-/// | a bad certificate or URL, a replayed response, an error in the request's own body, an error that is not the transport's | [neutral](Outcome::neutral) |
+/// | a bad certificate or URL, a proxy's 407 in answer to CONNECT, a replayed response, an error in the request's own body, an error that is not the transport's | [neutral](Outcome::neutral) |
+/// | a gRPC or gRPC-Web status in the headers | as for `Grpc` |
 /// | anything else | [success](Outcome::success) |
 ///
 /// `Retry-After`, rate limit headers and `x-should-retry` then adjust the outcome. A write with an
@@ -106,8 +111,14 @@ impl Http {
     fn classify_head(&self, response: &impl HttpResponse) -> (Outcome, bool) {
         let (status, headers) = (response.status(), response.headers());
         let head = HeadSummary::read(headers);
-        if head.wire == Wire::Grpc {
-            warn_about_grpc();
+        if head.wire.has_grpc_headers() {
+            warn_about_grpc(head.wire);
+            if let Some(code) = grpc_status(headers) {
+                return (
+                    grpc_status_outcome(self.custom_outcome(status, headers), code, headers),
+                    false,
+                );
+            }
         }
         let outcome = match response.extensions().get() {
             Some(&BodyFailed(outcome)) => outcome,
@@ -119,9 +130,12 @@ impl Http {
         (outcome, head.may_have_body(status))
     }
 
+    fn custom_outcome(&self, status: StatusCode, headers: &HeaderMap) -> Option<Outcome> {
+        self.custom.as_ref()?.outcome.as_ref()?(status, headers)
+    }
+
     pub(crate) fn classify_response(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
-        let custom =
-            self.custom.as_ref().and_then(|custom| custom.outcome.as_ref()?(status, headers));
+        let custom = self.custom_outcome(status, headers);
         let mut verdict = Verdict::from(custom.unwrap_or_else(|| status_outcome(status, headers)));
         if is_replayed(headers) {
             return replayed(verdict);
@@ -161,13 +175,14 @@ pub fn judge_http<Res: HttpResponse>(http: &Http, result: &Result<Res, Error>) -
 
 /// How long the server asks us to wait. Many APIs send their rate limit headers with every
 /// response, so those count only when the status says that the limit was the problem.
-fn wait_hint(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
-    let is_rate_limit = matches!(status.as_u16(), 403 | 429);
+pub(crate) fn wait_hint(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+    let is_rate_limit = matches!(status.as_u16(), 403 | 429) || is_envoy_rate_limit(headers);
     retry_after(headers).or_else(|| is_rate_limit.then(|| rate_limit_reset(headers))?)
 }
 
 pub(crate) fn status_outcome(status: StatusCode, headers: &HeaderMap) -> Outcome {
     match status.as_u16() {
+        400.. if is_envoy_rate_limit(headers) => Outcome::throttled(),
         408 => Verdict::TRY_LATER.into(),
         409 => Verdict { conflict: true, ..Outcome::success().into() }.into(),
         429 => Outcome::throttled(),
@@ -194,13 +209,16 @@ pub(crate) fn replayed(original: Verdict) -> Outcome {
 }
 
 #[cold]
-fn warn_about_grpc() {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
+fn warn_about_grpc(wire: Wire) {
+    static WARNED: [Once; 2] = [Once::new(), Once::new()];
+    let (warned, fix) = match wire {
+        Wire::GrpcWeb => (&WARNED[0], "put `.grpc()` above the layer that translates to gRPC-Web"),
+        _ => (&WARNED[1], "use `.grpc()` in place of `.http()`, or `Grpc` in place of `Http`"),
+    };
+    warned.call_once(|| {
         tracing::warn!(
-            "a gRPC response is being classified as plain HTTP, so failed gRPC calls count as \
-             successes and are not retried; use `.grpc()` in place of `.http()`, or `Grpc` in \
-             place of `Http`"
+            "a gRPC response is being classified as plain HTTP, so a call that fails after its \
+             headers counts as a success; {fix}"
         );
     });
 }
@@ -225,7 +243,12 @@ impl<Res: HttpResponse, E: 'static> Classify<Res, E> for Http {
         let response = result.as_ref().ok()?;
         // If it was the body that failed, the status says nothing about why.
         let body_failed = response.extensions().get::<BodyFailed>().is_some();
-        (!body_failed).then(|| Cause::HttpStatus(response.status().as_u16()))
+        let headers = response.headers();
+        let grpc = grpc_status(headers).filter(|_| Wire::of(headers).has_grpc_headers());
+        (!body_failed).then(|| match grpc.and_then(|code| code.try_into().ok()) {
+            Some(code) => Cause::GrpcStatus(code),
+            None => Cause::HttpStatus(response.status().as_u16()),
+        })
     }
 
     fn annotate(&self, result: &mut Result<Res, E>, report: Report) {

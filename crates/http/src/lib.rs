@@ -16,6 +16,7 @@ mod classifier;
 mod copy_body;
 #[cfg(feature = "grpc")]
 mod grpc;
+mod grpc_status;
 mod headers;
 mod inbound;
 mod message;

@@ -69,7 +69,7 @@ async fn interceptors_refusal_reaches_the_caller() {
 }
 
 #[tokio::test]
-async fn error_of_a_layer_below_names_its_cause() {
+async fn error_of_a_layer_below_is_the_source_of_the_status() {
     let peer = Script::healthy().serve();
     let protected = ServiceBuilder::new()
         .layer(quick().build().unwrap().grpc_with(all_safe()))
@@ -77,7 +77,7 @@ async fn error_of_a_layer_below_names_its_cause() {
         .service(channel(&peer.url));
     let status = Kind::Unary.call(&EchoClient::new(protected)).await.unwrap_err();
     assert!(
-        status.code() == Code::Unknown && status.message().contains("no signing key"),
+        status.code() == Code::Unknown && status.to_string().contains("no signing key"),
         "{status}"
     );
 }

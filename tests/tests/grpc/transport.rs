@@ -1,13 +1,21 @@
 //! Failures below gRPC: connections, stream resets and proxies.
 
 use std::error::Error as _;
+use std::sync::{Arc, Mutex};
 
 use h2::Reason;
-use stormbreak::{Error, StopReason};
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use stormbreak::http::Grpc;
+use stormbreak::{BoxError, Error, StopReason};
+use stormbreak_examples::echo::echo_client::EchoClient;
 use stormbreak_tests::{Counted, H2Server, Upstream, counted, quick, refused_url};
+use tonic::body::Body;
 use tonic::{Code, Request};
+use tower::util::BoxCloneService;
+use tower::{Layer, ServiceExt, service_fn};
 
-use crate::client::{KINDS, Kind, all_safe, client, reader, writer};
+use crate::client::{KINDS, Kind, all_safe, channel, client, reader, writer};
 use crate::server::Script;
 
 #[tokio::test]
@@ -18,7 +26,7 @@ async fn refused_connection_is_retried_even_for_a_write() {
         let error: &Error = status.source().unwrap().downcast_ref().unwrap();
         assert_eq!((status.code(), error.report().attempts()), (Code::Unavailable, 3), "{kind:?}");
         assert!(error.downcast_ref::<tonic::transport::Error>().is_some());
-        assert!(status.message().contains("refused"), "{status}");
+        assert!(error.to_string().contains("refused"), "{status}");
     }
 }
 
@@ -38,6 +46,49 @@ async fn stream_past_a_goaway_is_unavailable_and_retried_even_for_a_write() {
     for kind in KINDS {
         let ending = kind.ending(&writer(quick(), &server.url)).await;
         assert_eq!(ending, (Code::Unavailable, 3, StopReason::OutOfAttempts), "{kind:?}");
+    }
+}
+
+/// Fails its first call as hyper does one that was queued, perhaps with its headers sent, when the
+/// connection ended. Later calls go to `url`.
+async fn canceling_once(
+    url: &str,
+) -> BoxCloneService<http::Request<Body>, http::Response<Body>, BoxError> {
+    let (socket, _peer) = tokio::io::duplex(1024);
+    let (mut sender, connection) =
+        http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await.unwrap();
+    let queued = sender.send_request(http::Request::new(Body::empty()));
+    drop(connection);
+    let canceled = queued.await.unwrap_err();
+    assert!(canceled.is_canceled());
+    let (canceled, channel) = (Arc::new(Mutex::new(Some(canceled))), channel(url));
+    BoxCloneService::new(service_fn(move |request| {
+        let (canceled, channel) = (canceled.lock().unwrap().take(), channel.clone());
+        async move {
+            match canceled {
+                Some(error) => Err(error.into()),
+                None => Ok(channel.oneshot(request).await?),
+            }
+        }
+    }))
+}
+
+#[tokio::test]
+async fn call_whose_headers_may_have_arrived_is_resent_only_if_declared_unary_or_safe() {
+    let peer = Script::healthy().serve();
+    let (failed, resent) =
+        ((Code::Unavailable, 1, StopReason::Unsafe), (Code::Ok, 1, StopReason::Final));
+    for (rules, kind, expected) in [
+        (Grpc::new(), Kind::Unary, failed),
+        (Grpc::new(), Kind::ClientStream, failed),
+        (Grpc::new().unary_method("echo.Echo/Say"), Kind::Unary, resent),
+        (Grpc::new().unary_method("echo.Echo/Say"), Kind::ClientStream, failed),
+        (Grpc::new().all_unary(), Kind::Unary, resent),
+        (all_safe(), Kind::ClientStream, resent),
+    ] {
+        let layer = quick().build().unwrap().grpc_with(rules);
+        let client = EchoClient::new(layer.layer(canceling_once(&peer.url).await));
+        assert_eq!(kind.ending(&client).await, expected, "{kind:?}");
     }
 }
 

@@ -1,12 +1,15 @@
-//! Requests that have come through Envoy, and gRPC-Web.
+//! Requests that have come through Envoy or another proxy, and gRPC-Web.
 
 use std::convert::Infallible;
 
 use axum::Router;
 use futures_util::{StreamExt, stream};
-use stormbreak::context;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::rt::TokioExecutor;
 use stormbreak::http::InboundLayer;
-use stormbreak_tests::{Upstream, ms};
+use stormbreak::{CircuitBreaker, ErrorKind, Overrides, context};
+use stormbreak_tests::{Counted, Upstream, counted, ms, reply};
+use tower::Layer;
 
 use crate::*;
 
@@ -76,4 +79,46 @@ async fn a_grpc_web_request_that_runs_out_of_time_is_answered_in_grpc_web() {
     assert_eq!(response.status(), 200);
     assert_eq!(response.headers()["content-type"], "application/grpc-web+proto");
     assert_eq!(response.headers()["grpc-status"], "4");
+}
+
+#[tokio::test]
+async fn a_grpc_web_status_in_the_headers_is_classified() {
+    for (status, attempts, count) in [("14", 3, Counted::Failure), ("5", 1, Counted::Success)] {
+        let headers = [("content-type", "application/grpc-web+proto"), ("grpc-status", status)];
+        let upstream = Upstream::start(move |_, _| async move { reply(200, &headers) }).await;
+        let call = || grpc_web(&upstream.url, "3S");
+        built(quick()).send_with(call(), Overrides::new().safe()).await.unwrap();
+        assert_eq!(upstream.attempts(), attempts);
+        let seen = counted(quick(), async |dependency| {
+            client(dependency).send(call()).await.unwrap();
+        });
+        assert_eq!(seen.await, count);
+    }
+}
+
+#[tokio::test]
+async fn envoys_rate_limit_is_not_a_failure_whatever_its_status() {
+    let limited = |_, _| async { reply(503, &[("x-envoy-ratelimited", "true")]) };
+    let upstream = Upstream::start(limited).await;
+    let seen = counted(quick(), async |dependency| {
+        client(dependency).send(get(&upstream.url)).await.unwrap();
+    });
+    assert_eq!(seen.await, Counted::Neutral);
+}
+
+#[tokio::test]
+async fn a_proxys_407_gets_one_attempt_and_every_caller_sees_the_cause() {
+    let proxy = Upstream::answering(&[407]).await;
+    // reqwest uses this connector too.
+    let tunnel = Tunnel::new(proxy.url.parse().unwrap(), HttpConnector::new());
+    let hyper = Client::builder(TokioExecutor::new()).build(tunnel);
+    let breaker = CircuitBreaker::builder().streak(2, ms(0)).build().unwrap();
+    let client = quick().breaker(breaker).build().unwrap().http().layer(hyper);
+    for call in 1..=5 {
+        let request = get("http://shop.test/");
+        let error = client.send(request).await.unwrap_err();
+        assert_eq!((error.kind(), proxy.attempts()), (ErrorKind::Inner, call));
+        let causes = format!("{:#}", anyhow::Error::new(error));
+        assert!(causes.contains("proxy authorization required"), "{causes}");
+    }
 }

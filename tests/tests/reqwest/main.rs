@@ -155,17 +155,21 @@ async fn write_answered_303_to_a_refused_connection_is_sent_once() {
 }
 
 #[tokio::test]
-async fn refused_stream_is_resent_by_us_or_by_reqwest_but_never_by_both() {
+async fn refused_stream_is_resent_freely_only_if_reqwest_cannot_have_resent_it() {
     let http2 = || builder().http2_prior_knowledge();
     let server = H2Server::resetting(h2::Reason::REFUSED_STREAM).await;
     let client = DirectClient::new(http2()).unwrap();
     let result = client.post(&server.url).body("x").send_through(&protect(quick(), client)).await;
     assert_eq!((ending(result).0, server.attempts()), (3, 8));
 
-    let server = H2Server::resetting(h2::Reason::REFUSED_STREAM).await;
-    let client = http2().build().unwrap();
-    let result = client.get(&server.url).send_through(&protect(quick(), client)).await;
-    assert_eq!((ending(result).0, server.attempts()), (1, 3));
+    // A plain client's errors do not say whether its own retries are off, so ours use the budget.
+    let client = http2().retry(reqwest::retry::never()).build().unwrap();
+    for (method, attempts) in [(http::Method::GET, 3), (http::Method::POST, 1)] {
+        let server = H2Server::resetting(h2::Reason::REFUSED_STREAM).await;
+        let request = client.request(method, &server.url);
+        let result = request.send_through(&protect(quick(), client.clone())).await;
+        assert_eq!((ending(result).0, server.attempts()), (attempts, attempts as usize));
+    }
 }
 
 #[tokio::test]

@@ -8,9 +8,7 @@ use stormbreak_core::internal::{Health, Verdict};
 use stormbreak_core::{Error, Outcome};
 use tonic::{Code, Status};
 
-use crate::transport::{
-    Cause, ErrorType, causes, classify_cause, deciding_cause, declined, is_probably_declined,
-};
+use crate::transport::{Cause, ErrorType, causes, classify_cause, deciding_cause};
 
 /// The code for a stream that its server has reset, if it has.
 pub(super) fn reset_code(error: Cause<'_>) -> Option<Code> {
@@ -26,9 +24,7 @@ pub(super) fn reset_code(error: Cause<'_>) -> Option<Code> {
 
 /// Classifies an error that came before the response's headers.
 pub(super) fn outcome(error: Cause<'_>, user_types: &[ErrorType]) -> Outcome {
-    let outcome = classify_cause(error, user_types);
-    // At most the headers have reached the server, and a call's request is in its messages.
-    if is_probably_declined(outcome) { declined() } else { adjust_for_reset(error, outcome) }
+    adjust_for_reset(error, classify_cause(error, user_types))
 }
 
 /// Adapts HTTP's `outcome` to gRPC, which retries a reset stream only if its code is UNAVAILABLE.

@@ -2,28 +2,28 @@
 
 mod expiry;
 mod faults;
-mod safe_methods;
+mod methods;
 mod watch;
 
 use std::sync::Arc;
 
 use http::{HeaderMap, Request, Response, request};
 use http_body::Body as _;
-use stormbreak_core::internal::{Health, LateOutcome, RequestSummary, Verdict, nanos};
+use stormbreak_core::internal::{Health, LateOutcome, RequestSummary, Verdict};
 use stormbreak_core::{Cause, Classify, Outcome, Overrides, Replay, Report};
 use tonic::Code;
 use tonic::body::Body;
 
 use crate::classifier::replayed;
+use crate::grpc_status::grpc_status_outcome;
 use crate::headers::{
-    code, grpc_status, is_replayed, is_tonics_timeout, pushback, set_deadline_exceeded,
-    set_previous_attempts, should_retry,
+    code, grpc_status, is_replayed, is_tonics_timeout, set_deadline_exceeded, set_previous_attempts,
 };
 use crate::message::SavedRequest;
-use crate::transport::recognize;
+use crate::transport::{declined, is_probably_declined, recognize};
 use crate::{Http, ReplayBody};
 pub use expiry::judge_grpc;
-use safe_methods::SafeMethods;
+use methods::Methods;
 pub use watch::watch_grpc;
 
 type CustomOutcome = dyn Fn(Code, &HeaderMap) -> Option<Outcome> + Send + Sync;
@@ -35,7 +35,8 @@ type CustomOutcome = dyn Fn(Code, &HeaderMap) -> Option<Outcome> + Send + Sync;
 /// | UNAVAILABLE | yes | a failure |
 /// | INTERNAL, UNKNOWN, DATA_LOSS | no | a failure |
 /// | DEADLINE_EXCEEDED, tonic's "Timeout expired" | if it is the attempt's timeout | a failure, unless the caller left too little time |
-/// | RESOURCE_EXHAUSTED or ABORTED, with a pushback | yes | nothing |
+/// | RESOURCE_EXHAUSTED or ABORTED, with a pushback or a `RetryInfo` | yes | nothing |
+/// | UNAVAILABLE or RESOURCE_EXHAUSTED, with `x-envoy-ratelimited` | yes | nothing |
 /// | RESOURCE_EXHAUSTED | no | nothing |
 /// | anything else | no | a success |
 ///
@@ -50,7 +51,9 @@ type CustomOutcome = dyn Fn(Code, &HeaderMap) -> Option<Outcome> + Send + Sync;
 #[must_use]
 pub struct Grpc {
     http: Http,
-    safe_methods: SafeMethods,
+    safe_methods: Methods,
+    unary_methods: Methods,
+    all_unary: bool,
     custom: Option<Arc<CustomOutcome>>,
 }
 
@@ -59,7 +62,9 @@ impl Grpc {
     pub fn new() -> Self {
         Self {
             http: Http::new().replay_limit(4 * 1024 * 1024),
-            safe_methods: SafeMethods::default(),
+            safe_methods: Methods::default(),
+            unary_methods: Methods::default(),
+            all_unary: false,
             custom: None,
         }
     }
@@ -68,8 +73,24 @@ impl Grpc {
     ///
     /// If the name matches no call but is close to a method that is called, one warning is logged.
     pub fn safe_method(mut self, method: &str) -> Self {
-        self.safe_methods.add(method);
+        self.safe_methods.add("safe_method", method);
         self
+    }
+
+    /// Says that the request of the method `/package.Service/Method` is a single message, as in a unary
+    /// or a server-streaming method.
+    ///
+    /// Its handler cannot start before that message arrives. So a call that meets a graceful GOAWAY
+    /// before sending it is resent, although the method is not safe to repeat. A method that takes a
+    /// stream must not be listed, because its handler starts on the headers and could start twice.
+    pub fn unary_method(mut self, method: &str) -> Self {
+        self.unary_methods.add("unary_method", method);
+        self
+    }
+
+    /// As [`unary_method`](Self::unary_method), for every method that is called through this layer.
+    pub fn all_unary(self) -> Self {
+        Self { all_unary: true, ..self }
     }
 
     /// The most bytes of a request's messages that are kept for a retry; 4 MiB by default.
@@ -96,27 +117,8 @@ fn to_code(status: u64) -> Code {
     i32::try_from(status).map_or(Code::Unknown, Code::from_i32)
 }
 
-/// The outcome of a status, from the headers or trailers that carry it.
 fn status_outcome(custom: Option<&CustomOutcome>, status: u64, headers: &HeaderMap) -> Outcome {
-    let custom = custom.and_then(|custom| custom(to_code(status), headers));
-    let pushback = pushback(headers);
-    let verdict = Verdict::from(custom.unwrap_or_else(|| match status {
-        code::CANCELLED if is_tonics_timeout(headers) => Outcome::timeout(),
-        code::UNAVAILABLE => Outcome::transient(),
-        code::INTERNAL | code::UNKNOWN | code::DATA_LOSS => Outcome::failure(),
-        code::DEADLINE_EXCEEDED => Verdict { transient: false, ..Outcome::timeout().into() }.into(),
-        code::ABORTED if pushback.is_some() => Verdict::TRY_LATER.into(),
-        code::RESOURCE_EXHAUSTED if pushback.is_some() => Outcome::throttled(),
-        code::RESOURCE_EXHAUSTED => Outcome::neutral(),
-        _ => Outcome::success(),
-    }));
-    if is_replayed(headers) {
-        replayed(verdict)
-    } else if verdict.failed() && (pushback == Some(None) || should_retry(headers) == Some(false)) {
-        Outcome::from(verdict).do_not_retry()
-    } else {
-        Verdict { hint: pushback.flatten().map_or(0, nanos).max(verdict.hint), ..verdict }.into()
-    }
+    grpc_status_outcome(custom.and_then(|custom| custom(to_code(status), headers)), status, headers)
 }
 
 /// Prepares the response for the caller, and attaches the report.
@@ -187,6 +189,8 @@ impl<B: ReplayBody> Replay<Request<B>> for Grpc {
     type Saved = SavedRequest<request::Parts, B>;
 
     fn is_safe(&self, request: &Request<B>) -> bool {
+        // Every call is shown to this list too, or it could not tell which names are misspelled.
+        self.unary_methods.contains(request.uri().path());
         self.safe_methods.contains(request.uri().path())
     }
 
@@ -216,6 +220,13 @@ impl<B: ReplayBody> Replay<Request<B>> for Grpc {
 
     fn duplicate(&self, saved: &mut Self::Saved) -> Option<Request<B>> {
         self.http.duplicate(saved)
+    }
+
+    fn refine(&self, saved: &Self::Saved, outcome: Outcome) -> Outcome {
+        let outcome = Replay::<Request<B>>::refine(&self.http, saved, outcome);
+        let is_unary = || self.all_unary || self.unary_methods.contains(saved.head.uri.path());
+        // At most the headers have reached the server, and a unary handler waits for its message.
+        if is_probably_declined(outcome) && is_unary() { declined() } else { outcome }
     }
 
     fn overrides(&self, request: &Request<B>) -> Overrides {

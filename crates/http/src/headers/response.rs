@@ -10,6 +10,7 @@ use super::{Wire, all_items, set, whole_number};
 static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 static STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
 static ENVOY_OVERLOADED: HeaderName = HeaderName::from_static("x-envoy-overloaded");
+static ENVOY_RATE_LIMITED: HeaderName = HeaderName::from_static("x-envoy-ratelimited");
 static REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -17,7 +18,6 @@ static GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 
 /// gRPC's status codes, which the inbound layer needs without tonic.
 pub(crate) mod code {
-    #[cfg(feature = "grpc")]
     pub(crate) const CANCELLED: u64 = 1;
     pub(crate) const UNKNOWN: u64 = 2;
     pub(crate) const DEADLINE_EXCEEDED: u64 = 4;
@@ -84,6 +84,32 @@ pub(crate) fn is_replayed(headers: &HeaderMap) -> bool {
     says(headers, &REPLAYED, "true")
 }
 
+/// Whether Envoy's rate limiter made the response, whichever status it is set to answer with.
+pub(crate) fn is_envoy_rate_limit(headers: &HeaderMap) -> bool {
+    says(headers, &ENVOY_RATE_LIMITED, "true")
+}
+
+/// The wait in a `google.rpc.RetryInfo` among a status's details.
+#[cfg(feature = "grpc")]
+pub(crate) fn retry_info(headers: &HeaderMap) -> Option<Duration> {
+    use tonic::metadata::MetadataMap;
+    use tonic::{Code, Status};
+    use tonic_types::StatusExt;
+
+    // `Status::from_header_map` would panic on details that are not base64.
+    let name = Status::GRPC_STATUS_DETAILS;
+    let value = headers.get(&name)?.clone();
+    let metadata = MetadataMap::from_headers(HeaderMap::from_iter([(name.clone(), value)]));
+    let details = metadata.get_bin(name.as_str())?.to_bytes().ok()?;
+    Status::with_details(Code::Unknown, "", details).get_details_retry_info()?.retry_delay
+}
+
+/// The details are a protocol buffer, and only the `grpc` feature brings a decoder.
+#[cfg(not(feature = "grpc"))]
+pub(crate) fn retry_info(_headers: &HeaderMap) -> Option<Duration> {
+    None
+}
+
 /// The wait in `grpc-retry-pushback-ms`. `Some(None)` means "do not retry", which is how gRPC reads
 /// any value other than one plain number.
 pub fn pushback(headers: &HeaderMap) -> Option<Option<Duration>> {
@@ -98,7 +124,6 @@ pub(crate) fn grpc_status(headers: &HeaderMap) -> Option<u64> {
 }
 
 /// Whether a CANCELLED is a tonic server's way of saying that its own `timeout` ran out.
-#[cfg(feature = "grpc")]
 pub(crate) fn is_tonics_timeout(headers: &HeaderMap) -> bool {
     says(headers, &GRPC_MESSAGE, "Timeout%20expired")
 }

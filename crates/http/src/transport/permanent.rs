@@ -1,4 +1,5 @@
-//! Connection failures that another attempt cannot fix: a bad certificate or an unusable URL.
+//! Connection failures that another attempt cannot fix: a bad certificate, an unusable URL, or a proxy
+//! that does not accept our credentials.
 //!
 //! They are recognized by their messages. Most of their types are private, and naming the others
 //! would make this crate depend on every TLS library. A message that is not recognized is treated
@@ -15,9 +16,14 @@ const UNUSABLE_URL: [&str; 5] = [
     "Connecting to HTTPS without TLS enabled",
 ];
 
+/// How hyper-util reports a 407 in answer to CONNECT, and a SOCKS proxy's equivalent.
+const PROXY_WANTS_CREDENTIALS: [&str; 2] =
+    ["proxy authorization required", "credentials not accepted"];
+
 pub(super) fn is_permanent(error: Cause<'_>) -> bool {
     causes(error).map(ToString::to_string).any(|message| {
         UNUSABLE_URL.iter().any(|start| message.starts_with(start))
+            || PROXY_WANTS_CREDENTIALS.iter().any(|end| message.ends_with(end))
             || is_about_a_certificate(&message)
     })
 }
@@ -38,13 +44,15 @@ mod tests {
     use super::is_permanent;
 
     #[test]
-    fn only_certificate_and_url_failures_are_permanent() {
+    fn only_certificate_url_and_proxy_credential_failures_are_permanent() {
         for (message, permanent) in [
             ("invalid peer certificate: UnknownIssuer", true),
             ("error:0A000086:SSL routines::certificate verify failed", true),
             ("received fatal alert: CertificateRequired", true),
             ("unsupported scheme ftp", true),
             ("received fatal alert: InternalError", false),
+            ("SOCKS error: credentials not accepted", true),
+            ("tunnel error: unsuccessful", false),
             ("tls handshake eof", false),
             ("no record found for certificate.example.com", false),
         ] {

@@ -29,11 +29,9 @@ pub(super) fn allow_for_hidden_sends<'a>(
     }
     if !from_reqwest && !from_unknown {
         outcome
-    } else if !verdict.unprocessed {
+    } else if !verdict.unprocessed || from_reqwest && verdict.never_sent {
+        // reqwest may have resent a refused stream twice already, so one more needs the budget.
         Outcome::transient()
-    } else if from_reqwest && verdict.never_sent {
-        // reqwest has already retried the refused stream twice.
-        Outcome::failure()
     } else {
         Verdict { never_sent: false, reset: true, ..verdict }.into()
     }

@@ -1,4 +1,4 @@
-//! The methods that the user has declared safe to repeat, and a warning for a misspelled one.
+//! A list of methods that the user has given, and a warning for a misspelled one.
 //!
 //! A channel does not know which methods exist. A misspelling therefore shows only when a method is
 //! called whose name is almost that of a listed one, which itself has never been called.
@@ -11,19 +11,22 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 const CALLS_TO_CHECK: u32 = 10_000;
 
 #[derive(Clone, Default)]
-pub(super) struct SafeMethods(Arc<Vec<Arc<Listed>>>);
+pub(super) struct Methods(Arc<Vec<Arc<Listed>>>);
 
 struct Listed {
+    /// The setting that lists it.
+    setting: &'static str,
     path: String,
     /// It has been called, or it has been warned about.
     settled: AtomicBool,
     checks: AtomicU32,
 }
 
-impl SafeMethods {
-    pub(super) fn add(&mut self, method: &str) {
+impl Methods {
+    pub(super) fn add(&mut self, setting: &'static str, method: &str) {
         let path = format!("/{}", method.trim().trim_start_matches('/'));
-        let listed = Listed { path, settled: AtomicBool::new(false), checks: AtomicU32::new(0) };
+        let listed =
+            Listed { setting, path, settled: AtomicBool::new(false), checks: AtomicU32::new(0) };
         Arc::make_mut(&mut self.0).push(Arc::new(listed));
     }
 
@@ -50,9 +53,9 @@ impl Listed {
             tracing::warn!(
                 listed = self.path,
                 called,
-                "a method given to `safe_method` has matched no call, and a method with a similar \
-                 name is being called without retries; if that is the one you meant, pass its \
-                 exact path to `safe_method`"
+                "a method given to `{}` has matched no call, and a method with a similar name is \
+                 being called; if that is the one you meant, pass its exact path",
+                self.setting
             );
         }
     }
