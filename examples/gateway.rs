@@ -100,7 +100,8 @@ async fn main() -> Result<(), BoxError> {
         app = app.layer(ShedLayer::builder().name("gateway").build()?);
     }
     // The layer added last is the outermost. The shedding layer needs the deadline that this reads.
-    let app = app.layer(InboundLayer::new(deadline));
+    // Leave `trust_callers` out if strangers can reach the gateway: it lets them claim `critical`.
+    let app = app.layer(InboundLayer::new(deadline).trust_callers());
 
     let metrics = match args.metrics {
         Some(address) => format!("metrics on {}\n", serve_metrics(address).await?),

@@ -43,7 +43,8 @@ pub struct Contender {
 
 /// Adds both of our server layers to `app`.
 pub fn shedding(app: Router, deadline: f64) -> Router {
-    app.layer(ShedLayer::new()).layer(InboundLayer::new(Duration::from_secs_f64(deadline)))
+    app.layer(ShedLayer::new())
+        .layer(InboundLayer::new(Duration::from_secs_f64(deadline)).trust_callers())
 }
 
 pub fn all(workload: &Workload) -> Vec<Contender> {

@@ -1,9 +1,10 @@
 //! Priorities and cohorts, from a server's inbound request to the calls that its handler makes.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use axum::Router;
 use http::{HeaderMap, Request, Response};
 use stormbreak::http::{InboundLayer, SignalLayer};
 use stormbreak::{Dependency, JitterBackoff, Priority, ShedLayer, context};
@@ -69,7 +70,93 @@ async fn through(
 }
 
 fn inbound() -> InboundLayer {
-    InboundLayer::new(Duration::from_secs(60))
+    InboundLayer::new(Duration::from_secs(60)).trust_callers()
+}
+
+/// Sends `headers` to a real proxy behind `layers`, which forwards them with a plain client. Returns
+/// the priority of the proxy's handler, and the priorities and cohorts that reach its upstream.
+async fn forwarded(
+    layers: (Option<InboundLayer>, Option<ShedLayer>),
+    headers: Headers<'_>,
+) -> (Priority, [Vec<String>; 2]) {
+    let (sender, mut received) = tokio::sync::mpsc::unbounded_channel();
+    let record = async move |headers: HeaderMap| {
+        let values = |name| headers.get_all(name).iter().map(|it| it.to_str().unwrap().to_owned());
+        sender.send([PRIORITY, COHORT].map(|name| values(name).collect())).unwrap();
+    };
+    let upstream = Upstream::serving(Router::new().fallback(record)).await;
+    let (url, priority) = (upstream.url.clone(), Arc::new(OnceLock::new()));
+    let seen = priority.clone();
+    let mut proxy = Router::new().fallback(async move |headers: HeaderMap| {
+        seen.set(context::priority()).unwrap();
+        let mut request = request(&url, &[]);
+        *request.headers_mut() = headers;
+        hyper_client().request(request).await.unwrap().status()
+    });
+    if let Some(shed) = layers.1 {
+        proxy = proxy.layer(shed);
+    }
+    if let Some(inbound) = layers.0 {
+        proxy = proxy.layer(inbound);
+    }
+    let proxy = Upstream::serving(proxy).await;
+    assert_eq!(hyper_client().request(request(&proxy.url, headers)).await.unwrap().status(), 200);
+    (*priority.get().unwrap(), received.recv().await.unwrap())
+}
+
+/// Each way to set up a server that has not said that it trusts its callers.
+fn default_servers() -> [(Option<InboundLayer>, Option<ShedLayer>); 3] {
+    let inbound = Some(InboundLayer::new(Duration::from_secs(60)));
+    let shed = || ShedLayer::builder().seed(1).build().ok();
+    [(inbound.clone(), None), (None, shed()), (inbound, shed())]
+}
+
+#[tokio::test]
+async fn a_strangers_raised_priority_and_cohort_are_neither_believed_nor_forwarded() {
+    let claims: [Headers<'_>; 3] = [
+        &[(PRIORITY, "critical"), (COHORT, "0")],
+        &[(PRIORITY, " Critical, low"), (COHORT, "0, 0")],
+        &[(PRIORITY, "?"), (PRIORITY, "critical"), (COHORT, "?"), (COHORT, "0")],
+    ];
+    for headers in claims {
+        for layers in default_servers() {
+            let (priority, [priorities, cohorts]) = forwarded(layers, headers).await;
+            assert_eq!((priority, priorities.len()), (Priority::Normal, 0), "{headers:?}");
+            // A shedding layer puts the cohort that it drew in place of the claim.
+            let drawn = |cohort: &String| cohort.parse::<u8>().is_ok_and(|cohort| cohort > 0);
+            assert!(cohorts.iter().all(drawn), "{headers:?} became {cohorts:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_strangers_claims_do_not_reach_a_dependency() {
+    for client in [Client::Preset, Client::HandMade] {
+        let layers = (InboundLayer::new(Duration::from_secs(60)), None);
+        let claims = [(PRIORITY, "critical"), (COHORT, "0")];
+        assert_eq!(through(layers, client, true, &claims).await, ["", ""]);
+    }
+}
+
+#[tokio::test]
+async fn a_stranger_may_lower_its_priority_but_not_hide_a_higher_one_behind_that() {
+    for layers in default_servers() {
+        let headers = [(PRIORITY, "LOW"), (PRIORITY, "critical")];
+        let (priority, [priorities, _]) = forwarded(layers, &headers).await;
+        assert_eq!((priority, priorities), (Priority::Low, vec!["low".to_owned()]));
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_trusts_its_callers_believes_and_forwards_their_claims() {
+    let alone = ShedLayer::builder().trust_callers().build().ok();
+    for layers in
+        [(Some(inbound()), None), (None, alone), (Some(inbound()), Some(ShedLayer::new()))]
+    {
+        let (priority, sent) = forwarded(layers, &[(PRIORITY, "critical"), (COHORT, "0")]).await;
+        assert_eq!(priority, Priority::Critical);
+        assert_eq!(sent, [["critical"], ["0"]]);
+    }
 }
 
 #[tokio::test]
@@ -153,7 +240,7 @@ async fn requests_that_make_four_calls_to_a_server_at_twice_its_capacity_succeed
     for seed in 0..3 {
         let shedding = |seed| {
             let shed = ShedLayer::builder().seed(seed).build().unwrap();
-            ServiceBuilder::new().layer(InboundLayer::new(DEADLINE)).layer(shed)
+            ServiceBuilder::new().layer(InboundLayer::new(DEADLINE).trust_callers()).layer(shed)
         };
         let workers = Arc::new(Semaphore::new(5));
         let server = shedding(seed + 100).service_fn(move |_: Request<String>| {

@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 use http::request::Parts;
 use http::{Request, Response};
 use stormbreak_core::Priority;
-use stormbreak_core::internal::{Inherited, MAX_COHORT, PRIORITY_HEADER, Time};
+use stormbreak_core::internal::{Inherited, MAX_COHORT, Time};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -110,18 +110,15 @@ where
     }
 }
 
-/// The context has what an inbound layer read. The headers serve when there is no such layer.
+/// The context has what an inbound layer believed. The headers serve when there is no such layer.
 fn rank(settings: &Settings, inherited: &Inherited, head: &mut Parts) -> Rank {
-    let chosen = settings.priority.as_ref().and_then(|rule| rule(head));
-    if chosen.is_some() {
-        // Otherwise a proxy would forward the caller's priority.
-        head.headers.remove(PRIORITY_HEADER);
-    }
-    let priority = chosen
+    let trusted = settings.trusts_callers;
+    let priority = (settings.priority.as_ref().and_then(|rule| rule(head)))
         .or(Some(inherited.priority).filter(|&priority| priority != Priority::Normal))
-        .or_else(|| message::priority(&head.headers))
+        .or_else(|| message::priority(&head.headers).filter(|&it| trusted || it < Priority::Normal))
         .unwrap_or_default();
-    let cohort = inherited.cohort.or_else(|| message::cohort(&head.headers));
+    let cohort = inherited.cohort.or_else(|| message::cohort(&head.headers).filter(|_| trusted));
     let cohort = cohort.unwrap_or_else(|| settings.random.up_to(MAX_COHORT.into()) as u8);
+    message::correct_claims(&mut head.headers, priority, cohort);
     Rank { priority, is_retry: inherited.caller_attempt > 0, cohort }
 }

@@ -41,7 +41,8 @@
 //! | [`name`](ShedBuilder::name) | `default` |
 //! | [`max_queue`](ShedBuilder::max_queue) | 10,000 requests |
 //! | [`max_wait`](ShedBuilder::max_wait) | 10 s |
-//! | [`priority`](ShedBuilder::priority) | the caller's `x-request-priority` |
+//! | [`priority`](ShedBuilder::priority) | `normal`, or `low` if the caller says so |
+//! | [`trust_callers`](ShedBuilder::trust_callers) | off |
 //!
 //! # Telemetry
 //!

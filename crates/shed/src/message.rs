@@ -16,6 +16,16 @@ pub(crate) fn cohort(headers: &HeaderMap) -> Option<u8> {
     parse_cohort(headers.get(COHORT_HEADER)?.as_bytes())
 }
 
+/// Replaces what the caller claimed with what the layer decided, since a proxy forwards the headers.
+pub(crate) fn correct_claims(headers: &mut HeaderMap, priority: Priority, cohort: u8) {
+    if headers.remove(PRIORITY_HEADER).is_some() && priority != Priority::Normal {
+        headers.insert(PRIORITY_HEADER, HeaderValue::from_static(priority.as_str()));
+    }
+    if headers.remove(COHORT_HEADER).is_some() {
+        headers.insert(COHORT_HEADER, u16::from(cohort).into());
+    }
+}
+
 /// The content type to answer with, if the request is gRPC or gRPC-Web.
 pub(crate) fn grpc_content_type(headers: &HeaderMap) -> Option<&'static str> {
     let sent = headers.get(CONTENT_TYPE)?.as_bytes().trim_ascii();

@@ -16,6 +16,7 @@ pub(crate) struct Settings {
     pub(crate) max_queue: usize,
     pub(crate) max_wait: u64,
     pub(crate) priority: Option<Arc<PriorityRule>>,
+    pub(crate) trusts_callers: bool,
     pub(crate) listeners: Vec<Arc<Listener>>,
     pub(crate) random: Jitter,
 }
@@ -27,6 +28,7 @@ impl Default for Settings {
             max_queue: 10_000,
             max_wait: 10 * SECOND,
             priority: None,
+            trusts_callers: false,
             listeners: Vec::new(),
             random: Jitter::default(),
         }
@@ -77,6 +79,16 @@ impl ShedBuilder {
         rule: impl Fn(&Parts) -> Option<Priority> + Send + Sync + 'static,
     ) -> Self {
         self.settings.priority = Some(Arc::new(rule));
+        self
+    }
+
+    /// Believes a caller that says that its request is `critical`, or which cohort it is in. Without
+    /// this, a caller can only lower its priority.
+    ///
+    /// This is for a server that has no `InboundLayer`. Otherwise that layer reads the headers, and
+    /// its own `trust_callers` decides.
+    pub fn trust_callers(mut self) -> Self {
+        self.settings.trusts_callers = true;
         self
     }
 

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use stormbreak_core::Priority;
 use stormbreak_core::internal::{COHORT_HEADER, PRIORITY_HEADER, parse_cohort, parse_priority};
 
-use super::{Wire, all_items, items, set, whole_number};
+use super::{Wire, all_items, items, set, stamp_priority, whole_number};
 use crate::message::HttpRequest;
 
 const TIMEOUT: &str = "x-request-timeout-ms";
@@ -118,6 +118,16 @@ impl Signals {
         for name in PRIVATE {
             headers.remove(name);
         }
+    }
+
+    /// Drops a raised priority and a cohort, here and in the `headers` that they were read from.
+    pub(crate) fn remove_advantages(&mut self, headers: &mut HeaderMap) {
+        // Malformed and repeated values go too, since the next server may read them differently.
+        headers.remove(PRIORITY_HEADER);
+        headers.remove(COHORT_HEADER);
+        self.priority = self.priority.filter(|&priority| priority < Priority::Normal);
+        self.cohort = None;
+        stamp_priority(headers, self.priority(), None);
     }
 
     fn shorten(&mut self, timeouts: impl Iterator<Item = Duration>) {

@@ -56,12 +56,24 @@ const AHEAD_OF_TONIC: Duration = Duration::from_millis(2);
 /// Envoy's `x-envoy-expected-rq-timeout-ms` is ignored for gRPC and for a request body that is over
 /// 8 KiB or of unknown length, because Envoy's own timer does not start until the request has ended.
 ///
-/// A caller cannot lengthen the deadline or add retries. Malformed values are ignored. It can raise
-/// its own priority, so use [`external`](Self::external) where callers are not trusted.
+/// A caller can shorten its deadline, give up its retries and lower its priority. It cannot do the
+/// opposite, except that [`trust_callers`](Self::trust_callers) lets it raise its priority.
+/// Malformed values are ignored.
 #[derive(Clone, Debug)]
 pub struct InboundLayer {
     max_deadline: u64,
-    external: bool,
+    callers: Callers,
+}
+
+/// How much of what a caller says is believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Callers {
+    /// Nothing, apart from `grpc-timeout`.
+    External,
+    /// Whatever puts the caller at no advantage over the others.
+    Unknown,
+    /// Everything.
+    Trusted,
 }
 
 impl InboundLayer {
@@ -71,7 +83,18 @@ impl InboundLayer {
     /// The deadline applies until the handler has returned the response's headers. After that, a
     /// gRPC stream is still ended at its caller's `grpc-timeout`, and other bodies have no limit.
     pub fn new(max_deadline: Duration) -> Self {
-        Self { max_deadline: nanos(max_deadline), external: false }
+        Self { max_deadline: nanos(max_deadline), callers: Callers::Unknown }
+    }
+
+    /// Believes a caller that says that its request is `critical`, or which cohort it is in. Use
+    /// this where only your own services can reach the server. It replaces
+    /// [`external`](Self::external).
+    ///
+    /// Without it, both claims are removed from the request, so that neither this server nor one
+    /// that it forwards the request to serves a stranger ahead of everyone else.
+    #[must_use]
+    pub fn trust_callers(self) -> Self {
+        Self { callers: Callers::Trusted, ..self }
     }
 
     /// For a server that faces the public. The callers' deadline, retry, priority and cohort headers
@@ -79,7 +102,7 @@ impl InboundLayer {
     /// `grpc-timeout`, which is part of gRPC, is still honored.
     #[must_use]
     pub fn external(self) -> Self {
-        Self { external: true, ..self }
+        Self { callers: Callers::External, ..self }
     }
 }
 
@@ -115,11 +138,15 @@ where
     }
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
-        let InboundLayer { max_deadline, external } = self.layer;
+        let InboundLayer { max_deadline, callers } = self.layer;
+        let external = callers == Callers::External;
         if external {
             Signals::remove_private(request.headers_mut());
         }
-        let signals = Signals::read(request.headers());
+        let mut signals = Signals::read(request.headers());
+        if callers == Callers::Unknown {
+            signals.remove_advantages(request.headers_mut());
+        }
         let wire = Wire::of(request.headers());
         let now = Time::now();
         let early = if wire.has_grpc_headers() { AHEAD_OF_TONIC } else { Duration::ZERO };

@@ -27,7 +27,7 @@ impl Shedding {
         let workers = server.clone();
         let service = ServiceBuilder::new()
             .map_response(move |response| read_reply(&response, &server))
-            .layer(InboundLayer::new(Duration::MAX))
+            .layer(InboundLayer::new(Duration::MAX).trust_callers())
             .layer(ShedLayer::builder().seed(seed).build()?)
             .service_fn(move |request: HttpRequest| {
                 let workers = workers.clone();

@@ -138,7 +138,7 @@ async fn a_handler_that_panics_gives_its_place_back() {
 #[tokio::test(start_paused = true)]
 async fn a_retry_is_shed_before_a_first_attempt_and_an_inherited_priority_counts() {
     let handler = service_fn(|_| pending::<Result<Response<String>, Infallible>>());
-    let layer = full(ShedLayer::builder().max_queue(1)).await;
+    let layer = full(ShedLayer::builder().trust_callers().max_queue(1)).await;
     let call = || layer.layer(handler).oneshot(Request::new(()));
     let first = send(&layer, &[("x-request-cohort", "127")]);
     sleep(MS).await;

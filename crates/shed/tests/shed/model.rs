@@ -179,7 +179,8 @@ pub fn run(
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
-        let layer = shed.then(|| ShedLayer::builder().seed(!setup.seed).build().unwrap());
+        let layer =
+            shed.then(|| ShedLayer::builder().trust_callers().seed(!setup.seed).build().unwrap());
         let workers = Semaphore::new(setup.workers);
         let server = Arc::new(Server {
             setup,
