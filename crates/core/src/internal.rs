@@ -23,6 +23,7 @@ pub use crate::engine::{
 };
 pub use crate::error::require;
 pub use crate::error_mode::TypedError;
+pub use crate::estimate::{Pace, in_flight_for};
 #[cfg(feature = "jitter")]
 pub use crate::jitter::{Jitter, ceiling};
 pub use crate::outcome::{Health, Verdict};

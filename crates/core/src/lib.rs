@@ -15,6 +15,7 @@ mod dependency_name;
 mod engine;
 mod error;
 mod error_mode;
+mod estimate;
 #[doc(hidden)]
 pub mod internal;
 #[cfg(feature = "jitter")]

@@ -1,6 +1,7 @@
 mod context;
 mod engine;
 mod errors;
+mod estimate;
 #[cfg(feature = "jitter")]
 mod jitter;
 mod time;
