@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use stormbreak::{BuildError, Classifier, Dependency, Outcome, Rejection, context};
+use stormbreak::{Blame, BuildError, Classifier, Dependency, Outcome, Rejection, context};
 use tower::ServiceBuilder;
 
 #[derive(Clone, Debug)]
@@ -46,8 +46,9 @@ async fn main() -> Result<(), BuildError> {
         .retry_once_on_reset()
         .build()?;
     let classifier = Classifier::new(|result: &Result<u64, DbError>| match result {
+        Ok(_) => Outcome::success(),
         Err(DbError::ConnectionReset) => Outcome::reset(),
-        _ => Outcome::success(),
+        Err(DbError::Rejected(_)) => Outcome::neutral().not_done(Blame::Dependency),
     })
     .safe_if(|query: &Query| !matches!(query, Query::Withdraw));
 

@@ -19,7 +19,8 @@ use redis::{AsyncConnectionConfig, RedisResult, Script};
 use stormbreak::http::Http;
 use stormbreak::redelivery::{Action, Delivery};
 use stormbreak::{
-    BoxError, BreakerState, Classifier, Classify, Dependency, Outcome, RedeliveryLayer, RetryBudget,
+    Blame, BoxError, BreakerState, Classifier, Classify, Dependency, Outcome, RedeliveryLayer,
+    RetryBudget,
 };
 use tower::{Service, ServiceBuilder, ServiceExt};
 use uuid::Uuid;
@@ -75,17 +76,12 @@ async fn main() -> Result<(), BoxError> {
         Ok::<_, BoxError>(client.send(request).await?)
     };
 
-    // Unlike a live request, a message can wait for a 500 to go away. Any other refusal is final.
-    let http = Http::new().outcome_with(|status, _| match status.as_u16() {
-        408 | 429 => None,
-        500.. => Some(Outcome::transient()),
-        _ => Some(Outcome::failure()),
-    });
+    let http = Http::new();
     let classifier = Classifier::new(|result: &Result<Response<_>, BoxError>| match result {
-        Ok(response) if response.status().is_success() => Outcome::success(),
-        Ok(_) => http.classify(result),
-        Err(error) if error.is::<serde_json::Error>() => Outcome::failure(),
-        Err(_) => Outcome::transient(),
+        Err(error) if error.is::<serde_json::Error>() => {
+            Outcome::neutral().not_done(Blame::Request)
+        }
+        _ => http.classify(result),
     });
     let budget = RetryBudget::builder().window(base * 10).build()?;
     let layer = RedeliveryLayer::builder(budget, classifier).base(base).hold(base * 10).build()?;

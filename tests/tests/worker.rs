@@ -99,6 +99,7 @@ struct Backend {
 #[derive(Default)]
 struct BackendState {
     is_down: AtomicBool,
+    refuses_token: AtomicBool,
     /// The key of each body that was accepted.
     accepted: Mutex<BTreeMap<String, String>>,
 }
@@ -115,6 +116,7 @@ impl Backend {
                     axum::body::to_bytes(request.into_body(), 1_024).await.unwrap_or_default();
                 match str::from_utf8(&body).unwrap() {
                     _ if state.is_down.load(SeqCst) => reply(503, &[]),
+                    _ if state.refuses_token.load(SeqCst) => reply(401, &[]),
                     "\"refused\"" => reply(422, &[]),
                     "\"unavailable\"" => reply(500, &[]),
                     "\"slowly unavailable\"" => {
@@ -288,4 +290,17 @@ async fn worker_waits_out_a_hint_longer_than_its_lease_without_spinning() {
     assert!(seconds >= 3.0);
     assert_eq!((backend.server.attempts(), backend.accepted().len()), (2, 1));
     assert!((1.0..=10.0 * seconds + 20.0).contains(&(commands as f64)), "{commands}");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn worker_with_an_expired_token_keeps_every_message_until_it_is_renewed() {
+    let good = &good_bodies()[..5];
+    let (stream, backend) = (Stream::of(good.iter().map(String::as_str)), Backend::start().await);
+    backend.state.refuses_token.store(true, SeqCst);
+    let _worker = Worker::start(&redis_url(), &stream, &backend);
+    until(|| backend.server.attempts() > 5 * good.len()).await;
+    backend.state.refuses_token.store(false, SeqCst);
+    until(|| stream.is_settled()).await;
+    assert_eq!((&backend.accepted()[..], stream.parked()), (good, vec![]));
 }

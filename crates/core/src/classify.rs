@@ -1,4 +1,5 @@
 use std::fmt;
+use std::task::{Context, Poll};
 
 use crate::control::late::LateOutcome;
 use crate::{Cause, Outcome, Overrides, Report};
@@ -26,6 +27,13 @@ pub struct RequestSummary {
 pub trait Classify<Res, E> {
     /// Classifies one attempt's result.
     fn classify(&self, result: &Result<Res, E>) -> Outcome;
+
+    /// Classifies a result that nobody else will look at before acting on it, as in a queue's
+    /// consumer. A protocol whose status comes after the body, as gRPC's does, waits for it here.
+    #[inline]
+    fn poll_classify(&self, result: &mut Result<Res, E>, _cx: &mut Context<'_>) -> Poll<Outcome> {
+        Poll::Ready(self.classify(result))
+    }
 
     /// Attaches the report to the result that the caller gets, if it has a place for one.
     #[inline]

@@ -40,7 +40,7 @@ pub use cause::Cause;
 pub use classify::{Classifier, Classify, Replay};
 pub use error::{BoxError, BuildError, Error, ErrorKind};
 pub use error_mode::{ErrorMode, KeepError, WrapError};
-pub use outcome::Outcome;
+pub use outcome::{Blame, Outcome};
 pub use overrides::Overrides;
 pub use priority::Priority;
 pub use rejection::Rejection;

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use crate::ErrorKind;
 
-/// What the result of one attempt means: whether it is worth retrying, and what it says about the
-/// dependency's health.
+/// What the result of one attempt means: whether it is worth retrying, what it says about the
+/// dependency's health, and whether the work was [done](Self::not_done).
 ///
 /// Whether the *request* is safe to send again is a separate question, for [`Replay`](crate::Replay).
 ///
@@ -19,11 +19,28 @@ use crate::ErrorKind;
 #[must_use]
 pub struct Outcome(pub(crate) Verdict);
 
+/// Why the work that a request asked for was not done. A queue's consumer goes by this, because a
+/// server that answers 401 or 404 is healthy and has still not handled the message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Blame {
+    /// The request is wrong, and will never succeed as it is. An HTTP 422 is an example.
+    Request,
+    /// No request could have succeeded, because the dependency cannot be reached or does not accept
+    /// our credentials. An HTTP 401 is an example.
+    Dependency,
+    /// It may be either, and only the results of other requests can tell. An HTTP 404 or 500 is an
+    /// example.
+    Unknown,
+}
+
 /// The parts of an [`Outcome`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verdict {
     /// What the attempt says about the dependency.
     pub health: Health,
+    /// Why the work was not done, or `None` if it was.
+    pub blame: Option<Blame>,
     /// Another attempt might end differently.
     pub transient: bool,
     /// The request provably had no effect.
@@ -124,6 +141,11 @@ impl Outcome {
     pub(crate) const fn new(health: Health, transient: bool) -> Self {
         Self(Verdict {
             health,
+            blame: match health {
+                _ if transient => Some(Blame::Unknown),
+                Health::Success => None,
+                _ => Some(Blame::Request),
+            },
             transient,
             never_sent: false,
             unprocessed: false,
@@ -136,7 +158,7 @@ impl Outcome {
         })
     }
 
-    /// The dependency did its job. "Not found" and "bad request" are successes too.
+    /// The dependency did its job. For "not found" or "bad request", add [`not_done`](Self::not_done).
     #[inline]
     pub const fn success() -> Self {
         Self::new(Health::Success, false)
@@ -184,7 +206,7 @@ impl Outcome {
     /// The request provably never left, so it is retried even when it is not safe to repeat.
     #[inline]
     pub const fn never_sent() -> Self {
-        Self(Verdict { never_sent: true, ..Self::transient().0 })
+        Self(Verdict { never_sent: true, ..Self::transient().0 }).not_done(Blame::Dependency)
     }
 
     /// Adds the server's hint: a retry waits at least this long.
@@ -199,6 +221,31 @@ impl Outcome {
     #[inline]
     pub const fn do_not_retry(self) -> Self {
         Self(Verdict { marked: true, health: Health::Neutral, ..self.0 })
+    }
+
+    /// Says that the work was not done, and why. Retries and the breaker are not affected.
+    ///
+    /// Without this, a [`success`](Self::success) is done, a [`failure`](Self::failure) or a
+    /// [`neutral`](Self::neutral) outcome blames the request, [`never_sent`](Self::never_sent) blames
+    /// the dependency, and for the others the blame is unknown.
+    ///
+    /// ```
+    /// # use stormbreak_core::{Blame, Outcome};
+    /// let wrong_password = Outcome::success().not_done(Blame::Dependency);
+    /// assert_eq!(wrong_password.blame(), Some(Blame::Dependency));
+    /// ```
+    #[inline]
+    pub const fn not_done(self, blame: Blame) -> Self {
+        Self(Verdict { blame: Some(blame), ..self.0 })
+    }
+
+    /// Why the work was not done, or `None` if it was.
+    #[inline]
+    pub const fn blame(&self) -> Option<Blame> {
+        match self.0.blame {
+            None if self.0.marked => Some(Blame::Request),
+            blame => blame,
+        }
     }
 
     /// Whether another attempt might end differently, and no hop has said not to try.

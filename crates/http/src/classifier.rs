@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
 use stormbreak_core::internal::{Health, RequestSummary, Verdict, nanos};
-use stormbreak_core::{Cause, Classify, Error, Outcome, Overrides, Replay, Report};
+use stormbreak_core::{Blame, Cause, Classify, Error, Outcome, Overrides, Replay, Report};
 
 use crate::grpc_status::grpc_status_outcome;
 use crate::headers::{
@@ -12,7 +12,7 @@ use crate::headers::{
 };
 use crate::message::{HttpRequest, HttpResponse, Resend, SavedRequest};
 use crate::read_body::BodyFailed;
-use crate::transport::{ErrorType, after_body_was_sent, classify_cause, recognize};
+use crate::transport::{ErrorType, UNEXPLAINED, after_body_was_sent, classify_cause, recognize};
 
 type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + Sync;
 
@@ -33,6 +33,14 @@ type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + 
 /// `Retry-After`, rate limit headers and `x-should-retry` then adjust the outcome. A write with an
 /// idempotency key is also retried after a 409 that has a `Retry-After`, or that follows an attempt
 /// which may still be running.
+///
+/// Only a 2xx says that the work was done. For the rest, the [`Blame`] is:
+///
+/// | result | blame |
+/// |---|---|
+/// | 400, 406, 410 to 417, 422, 428, 431, 451 | the request |
+/// | 401, 402, 407, 511, 525, 526, a bad certificate, a request that was never sent | the dependency |
+/// | anything else | unknown |
 ///
 /// A request is safe to repeat if its method is idempotent or its [`Overrides`] say so.
 /// The [`Report`] is put in the response's extensions.
@@ -180,7 +188,23 @@ pub(crate) fn wait_hint(status: StatusCode, headers: &HeaderMap) -> Option<Durat
     retry_after(headers).or_else(|| is_rate_limit.then(|| rate_limit_reset(headers))?)
 }
 
+fn status_blame(status: StatusCode) -> Option<Blame> {
+    Some(match status.as_u16() {
+        200..=299 => return None,
+        400 | 406 | 410..=417 | 422 | 428 | 431 | 451 => Blame::Request,
+        // 525 and 526 are Cloudflare's statuses for an origin whose TLS is broken.
+        401 | 402 | 407 | 511 | 525 | 526 => Blame::Dependency,
+        // A 403 or a 404 may be about one record, or about a lost permission or a wrong route.
+        _ => Blame::Unknown,
+    })
+}
+
 pub(crate) fn status_outcome(status: StatusCode, headers: &HeaderMap) -> Outcome {
+    let outcome = status_health(status, headers);
+    status_blame(status).map_or(outcome, |blame| outcome.not_done(blame))
+}
+
+fn status_health(status: StatusCode, headers: &HeaderMap) -> Outcome {
     match status.as_u16() {
         400.. if is_envoy_rate_limit(headers) => Outcome::throttled(),
         408 => Verdict::TRY_LATER.into(),
@@ -201,11 +225,12 @@ pub(crate) fn status_outcome(status: StatusCode, headers: &HeaderMap) -> Outcome
 /// The outcome of a stored response. It is final, for this hop and those above, and says nothing
 /// about the dependency's present health.
 pub(crate) fn replayed(original: Verdict) -> Outcome {
-    if original.failed() {
+    let outcome = if original.failed() {
         Outcome::neutral().do_not_retry()
     } else {
         Verdict { health: Health::Replayed, ..Outcome::success().into() }.into()
-    }
+    };
+    original.blame.map_or(outcome, |blame| outcome.not_done(blame))
 }
 
 #[cold]
@@ -235,7 +260,7 @@ impl<Res: HttpResponse, E: 'static> Classify<Res, E> for Http {
         match result {
             Ok(response) => self.classify_head(response).0,
             Err(error) => recognize(error, self.error_types())
-                .map_or(Outcome::neutral(), |error| classify_cause(error, self.error_types())),
+                .map_or(UNEXPLAINED, |error| classify_cause(error, self.error_types())),
         }
     }
 

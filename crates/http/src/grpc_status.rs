@@ -1,8 +1,8 @@
 //! What a gRPC status means. It needs no tonic, since `Http` meets gRPC-Web's statuses too.
 
 use http::{HeaderMap, StatusCode};
-use stormbreak_core::Outcome;
 use stormbreak_core::internal::{Verdict, nanos};
+use stormbreak_core::{Blame, Outcome};
 
 use crate::classifier::{replayed, wait_hint};
 use crate::headers::{
@@ -20,7 +20,7 @@ pub(crate) fn grpc_status_outcome(
     let hint =
         pushback.flatten().max(retry_info(headers)).or_else(|| is_rate_limit.then(envoys_hint)?);
     let has_advice = pushback.is_some() || hint.is_some();
-    let verdict = Verdict::from(custom.unwrap_or_else(|| match status {
+    let by_default = match status {
         code::CANCELLED if is_tonics_timeout(headers) => Outcome::timeout(),
         code::UNAVAILABLE | code::RESOURCE_EXHAUSTED if is_rate_limit => Outcome::throttled(),
         code::UNAVAILABLE => Outcome::transient(),
@@ -30,6 +30,14 @@ pub(crate) fn grpc_status_outcome(
         code::RESOURCE_EXHAUSTED if has_advice => Outcome::throttled(),
         code::RESOURCE_EXHAUSTED => Outcome::neutral(),
         _ => Outcome::success(),
+    };
+    let verdict = Verdict::from(custom.unwrap_or(match status {
+        code::OK => by_default,
+        code::INVALID_ARGUMENT | code::ALREADY_EXISTS | code::OUT_OF_RANGE => {
+            by_default.not_done(Blame::Request)
+        }
+        code::UNAUTHENTICATED => by_default.not_done(Blame::Dependency),
+        _ => by_default.not_done(Blame::Unknown),
     }));
     if is_replayed(headers) {
         replayed(verdict)

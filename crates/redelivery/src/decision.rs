@@ -72,7 +72,7 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ParkReason {
-    /// It failed in a way that trying again cannot fix.
+    /// Something is wrong with the message itself, so trying again cannot help.
     Poison,
     /// Its last allowed delivery failed.
     OutOfDeliveries,

@@ -1,12 +1,12 @@
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    CallId, Feedback, Grant, InnerCalls, Verdict, find_rejection, nanos, rejection_verdict,
-    watch_reports,
+    CallId, Feedback, Grant, InnerCalls, Verdict, find_rejection, watch_reports,
 };
-use stormbreak_core::{Classify, ErrorKind, Report, StopReason};
+use stormbreak_core::{Classify, ErrorKind, Outcome, Rejection, Report, StopReason};
 
 use crate::policy::Ended;
 use crate::{Action, Decision, RedeliveryLayer};
@@ -14,16 +14,18 @@ use crate::{Action, Decision, RedeliveryLayer};
 /// The future of [`RedeliveryService`](crate::RedeliveryService).
 #[pin_project]
 #[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture<F, C> {
+pub struct ResponseFuture<F: Future, C> {
     #[pin]
     state: State<F, C>,
 }
 
 #[pin_project(project = StateProjection)]
-enum State<F, C> {
+enum State<F: Future, C> {
     Handling {
         #[pin]
         handler: F,
+        /// The handler's result, while the classifier waits for the end of it.
+        result: Option<F::Output>,
         layer: RedeliveryLayer<C>,
         count: u32,
         grant: Option<Grant>,
@@ -34,7 +36,7 @@ enum State<F, C> {
     Refused(Action),
 }
 
-impl<F, C: Clone> ResponseFuture<F, C> {
+impl<F: Future, C: Clone> ResponseFuture<F, C> {
     pub(crate) fn start(layer: &RedeliveryLayer<C>, count: u32, call: impl FnOnce() -> F) -> Self {
         let state = match layer.policy.admit(count) {
             Ok(grant) => {
@@ -42,6 +44,7 @@ impl<F, C: Clone> ResponseFuture<F, C> {
                 let handler = layer.policy.context(count).listen(&mut heard, call);
                 State::Handling {
                     handler,
+                    result: None,
                     layer: layer.clone(),
                     count,
                     grant,
@@ -66,14 +69,31 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         Poll::Ready(Ok(match self.project().state.project() {
             StateProjection::Refused(action) => Decision { action: *action, result: None },
-            StateProjection::Handling { handler, layer, count, grant, heard, last_report } => {
+            StateProjection::Handling {
+                handler,
+                result,
+                layer,
+                count,
+                grant,
+                heard,
+                last_report,
+            } => {
                 let context = layer.policy.context(*count);
-                let result = ready!(
-                    watch_reports(last_report, || context.listen(heard, || handler.poll(cx)))
-                );
-                let ended = judge(&layer.classifier, &result, &heard.inner_calls, *last_report);
+                let handled = match result {
+                    Some(handled) => handled,
+                    None => result.insert(ready!(watch_reports(last_report, || {
+                        context.listen(heard, || handler.poll(cx))
+                    }))),
+                };
+                let rejection = handled.as_ref().err().and_then(|error| find_rejection(error));
+                let outcome = match rejection {
+                    Some(rejection) => Outcome::transient()
+                        .retry_after(rejection.retry_after().unwrap_or_default()),
+                    None => ready!(layer.classifier.poll_classify(handled, cx)),
+                };
+                let ended = judge(outcome, rejection, &heard.inner_calls, *last_report);
                 let action = layer.policy.conclude(*count, grant.take(), &ended);
-                Decision { action, result: Some(result) }
+                Decision { action, result: result.take() }
             }
         }))
     }
@@ -81,27 +101,24 @@ where
 
 /// Combines the handler's result with what its calls reported. The result alone is not enough,
 /// because an error of the user's own type can hide a rejection.
-fn judge<T, E: 'static>(
-    classifier: &impl Classify<T, E>,
-    result: &Result<T, E>,
+fn judge(
+    outcome: Outcome,
+    rejection: Option<Rejection>,
     heard: &InnerCalls,
     last_report: Option<Report>,
 ) -> Ended {
-    let rejection = result.as_ref().err().and_then(|error| find_rejection(error));
-    let verdict = match rejection {
-        Some(rejection) => Verdict {
-            hint: rejection.retry_after().map_or(0, nanos),
-            ..rejection_verdict(rejection)
-        },
-        None => classifier.classify(result).into(),
-    };
     let stop = last_report.map(|report| report.stop());
     let in_error = rejection.filter(|rejection| rejection.kind() == ErrorKind::CircuitOpen);
     let refused = heard.refused.or(in_error.map(|_| StopReason::CircuitOpen));
     let held_by = refused
         .or(heard.met_open_circuit.then_some(StopReason::CircuitOpen))
         .or(stop.filter(|&stop| stop == StopReason::Budget));
-    Ended { verdict, held_by, was_refused: refused.is_some() }
+    let hint = Verdict::from(outcome).hint;
+    Ended { blame: outcome.blame(), hint, held_by, was_refused: refused.is_some() }
 }
 
-stormbreak_core::opaque_debug!(ResponseFuture<F, C>);
+impl<F: Future, C> fmt::Debug for ResponseFuture<F, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

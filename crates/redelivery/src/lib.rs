@@ -22,13 +22,18 @@
 //!
 //! | the delivery | action | counts toward the limit on deliveries |
 //! |---|---|---|
-//! | succeeds | acknowledge | |
-//! | fails permanently | park | |
-//! | fails temporarily | redeliver after the server's hint plus jitter, or park at the limit | yes |
+//! | gets the work done | acknowledge | |
+//! | fails because of the message | park | |
+//! | fails because of the dependency or our credentials | redeliver the first, and hold the others | only the first |
+//! | fails for an unknown reason, and at least 3 different messages have failed since the last success | the same | only the first |
+//! | fails for an unknown reason otherwise | redeliver after the server's hint plus jitter, or park at the limit | yes |
 //! | never ends, because the consumer died | none; past the limit it is parked without being handled | yes |
 //! | fails while a breaker is not closed | hold | only a message's first delivery |
 //! | has a call rejected by a breaker or another control | hold | no |
 //! | is a redelivery, and the budget is spent | hold, without running the handler | no |
+//!
+//! The classifier's [`Outcome::blame`](stormbreak_core::Outcome::blame) says whether the work was done,
+//! and why not.
 //!
 //! To *hold* a message is to redeliver it after a longer wait. A held message is never parked.
 //!
@@ -58,6 +63,7 @@ mod future;
 mod layer;
 mod policy;
 mod settings;
+mod streak;
 
 pub use decision::{Action, Decision, Delivery, ParkReason};
 pub use future::ResponseFuture;

@@ -34,6 +34,7 @@ impl<C> RedeliveryLayer<C> {
             jitter: Jitter::default(),
             calls: Arc::new(budget.clone()),
             retries: budget.into(),
+            streak: Arc::default(),
         };
         RedeliveryBuilder { policy, classifier }
     }
@@ -65,7 +66,7 @@ impl<C> RedeliveryBuilder<C> {
         self
     }
 
-    /// How long a message is held when a breaker is open or the budget is spent. Each wait is drawn
+    /// How long a message is held when the dependency is failing or the budget is spent. Each wait is drawn
     /// from half of this time to all of it, and starts when the breaker is next due to let a call in.
     pub fn hold(mut self, hold: Duration) -> Self {
         self.policy.hold = nanos(hold);
@@ -86,6 +87,8 @@ impl<C> RedeliveryBuilder<C> {
         let Self { policy, classifier } = self;
         require(policy.deliveries > 0, "deliveries", "must be at least 1: it counts the first")?;
         require(policy.hold > 0, "hold", "must be longer than zero, or held messages would spin")?;
+        // Layers that are built from clones of one builder may serve different queues.
+        let policy = Policy { streak: Arc::default(), ..policy };
         Ok(RedeliveryLayer { policy: Arc::new(policy), classifier })
     }
 }

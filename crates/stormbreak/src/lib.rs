@@ -90,9 +90,9 @@ pub use stormbreak_backoff::{self as backoff, Hedging, JitterBackoff, JitterBack
 pub use stormbreak_breaker::{self as breaker, BreakerState, CircuitBreaker, CircuitBreakerLayer};
 pub use stormbreak_budget::{self as budget, RetryBudget, RetryBudgetLayer};
 pub use stormbreak_core::{
-    BoxError, BuildError, CallError, Cause, Classifier, Classify, Error, ErrorKind, ErrorMode,
-    KeepError, Outcome, Overrides, Priority, Rejection, Replay, Report, StopReason, WrapError,
-    context, control,
+    Blame, BoxError, BuildError, CallError, Cause, Classifier, Classify, Error, ErrorKind,
+    ErrorMode, KeepError, Outcome, Overrides, Priority, Rejection, Replay, Report, StopReason,
+    WrapError, context, control,
 };
 pub use stormbreak_deadline::{self as deadline, DeadlineLayer};
 #[cfg(feature = "dedupe")]

@@ -14,12 +14,14 @@ use rustls::{
     ClientConfig, ConfigBuilder, ConfigSide, RootCertStore, ServerConfig, WantsVerifier,
     WantsVersions,
 };
+use stormbreak::http::Http;
+use stormbreak::redelivery::{Action, Delivery};
 use stormbreak::reqwest::{DirectClient, SendThrough};
-use stormbreak::{BreakerState, CircuitBreaker, Dependency};
+use stormbreak::{BreakerState, CircuitBreaker, Dependency, RedeliveryLayer, RetryBudget};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
-use tower::Layer;
+use tower::{Layer, ServiceExt};
 
 const CALLS: usize = 5;
 
@@ -146,4 +148,20 @@ async fn tonic_makes_one_attempt_at_a_bad_certificate_and_every_caller_sees_why(
         status
     })
     .await;
+}
+
+#[tokio::test]
+async fn expired_certificate_parks_no_message() {
+    let trusted = authority("trusted");
+    let (url, _) = serve(Fault::Expired, &trusted).await;
+    let tls = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(trusting(&trusted));
+    let connector = tls.https_only().enable_http1().build();
+    let layer = RedeliveryLayer::builder(RetryBudget::default(), Http::new()).build().unwrap();
+    let consumer = layer.layer(Client::builder(TokioExecutor::new()).build(connector));
+    for delivery in [5, 1] {
+        let request = Request::post(&url).body(String::new()).unwrap();
+        let decision = consumer.clone().oneshot(Delivery::new(request, delivery)).await.unwrap();
+        assert!(format!("{:?}", decision.result()).contains("Expired"), "{decision:?}");
+        assert!(matches!(decision.action(), Action::Redeliver { .. }), "{decision:?}");
+    }
 }

@@ -8,7 +8,9 @@ use stormbreak_core::internal::{Health, Verdict};
 use stormbreak_core::{Error, Outcome};
 use tonic::{Code, Status};
 
-use crate::transport::{Cause, ErrorType, causes, classify_cause, deciding_cause};
+use crate::transport::{
+    BROKEN, Cause, ErrorType, UNEXPLAINED, causes, classify_cause, deciding_cause,
+};
 
 /// The code for a stream that its server has reset, if it has.
 pub(super) fn reset_code(error: Cause<'_>) -> Option<Code> {
@@ -30,8 +32,8 @@ pub(super) fn outcome(error: Cause<'_>, user_types: &[ErrorType]) -> Outcome {
 /// Adapts HTTP's `outcome` to gRPC, which retries a reset stream only if its code is UNAVAILABLE.
 pub(super) fn adjust_for_reset(error: Cause<'_>, outcome: Outcome) -> Outcome {
     match reset_code(error).filter(|_| Verdict::from(outcome).health == Health::Failure) {
-        Some(Code::ResourceExhausted) => Outcome::neutral(),
-        Some(_) if Verdict::from(outcome).reset => Outcome::failure(),
+        Some(Code::ResourceExhausted) => UNEXPLAINED,
+        Some(_) if Verdict::from(outcome).reset => BROKEN,
         _ => outcome,
     }
 }

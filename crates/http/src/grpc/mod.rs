@@ -1,18 +1,21 @@
 //! gRPC over tonic. The rules follow gRPC's retry proposal (A6) and its HTTP/2 protocol document.
 
+mod ending;
 mod expiry;
 mod faults;
 mod methods;
 mod watch;
 
+use std::error::Error as _;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use http::{HeaderMap, Request, Response, request};
 use http_body::Body as _;
 use stormbreak_core::internal::{Health, LateOutcome, RequestSummary, Verdict};
-use stormbreak_core::{Cause, Classify, Outcome, Overrides, Replay, Report};
-use tonic::Code;
+use stormbreak_core::{Blame, Cause, Classify, Outcome, Overrides, Replay, Report};
 use tonic::body::Body;
+use tonic::{Code, Status};
 
 use crate::classifier::replayed;
 use crate::grpc_status::grpc_status_outcome;
@@ -20,13 +23,16 @@ use crate::headers::{
     code, grpc_status, is_replayed, is_tonics_timeout, set_deadline_exceeded, set_previous_attempts,
 };
 use crate::message::SavedRequest;
-use crate::transport::{declined, is_probably_declined, recognize};
+use crate::transport::{BROKEN, UNEXPLAINED, declined, is_probably_declined, recognize};
 use crate::{Http, ReplayBody};
 pub use expiry::judge_grpc;
 use methods::Methods;
 pub use watch::watch_grpc;
 
 type CustomOutcome = dyn Fn(Code, &HeaderMap) -> Option<Outcome> + Send + Sync;
+
+/// The headers have arrived, and the trailers will say whether the work was done.
+const STATUS_TO_COME: Outcome = Outcome::success().not_done(Blame::Unknown);
 
 /// Classifies and replays gRPC, for a tonic channel.
 ///
@@ -39,6 +45,10 @@ type CustomOutcome = dyn Fn(Code, &HeaderMap) -> Option<Outcome> + Send + Sync;
 /// | UNAVAILABLE or RESOURCE_EXHAUSTED, with `x-envoy-ratelimited` | yes | nothing |
 /// | RESOURCE_EXHAUSTED | no | nothing |
 /// | anything else | no | a success |
+///
+/// Only OK says that the work was done. The [`Blame`] is the request's for INVALID_ARGUMENT,
+/// OUT_OF_RANGE and ALREADY_EXISTS, the dependency's for UNAUTHENTICATED, and otherwise unknown. For
+/// a queue's handler, this also classifies what a generated client returns.
 ///
 /// A call is never retried once its response headers have arrived, but the breaker still counts the
 /// status in its trailers. No method is safe to repeat until you say so, since all of them are POSTs.
@@ -150,7 +160,7 @@ impl<E: 'static> Classify<Response<Body>, E> for Grpc {
             Err(error) => {
                 let user_types = self.http.error_types();
                 return recognize(error, user_types)
-                    .map_or(Outcome::neutral(), |error| faults::outcome(error, user_types));
+                    .map_or(UNEXPLAINED, |error| faults::outcome(error, user_types));
             }
         };
         let headers = response.headers();
@@ -158,11 +168,27 @@ impl<E: 'static> Classify<Response<Body>, E> for Grpc {
             Some(status) => status_outcome(self.custom.as_deref(), status, headers),
             // A proxy's answer, not a gRPC server's.
             None if response.status() != 200 => {
-                self.http.classify_response(response.status(), headers)
+                let outcome = self.http.classify_response(response.status(), headers);
+                outcome.not_done(outcome.blame().unwrap_or(Blame::Unknown))
             }
-            None if response.body().is_end_stream() => Outcome::failure(),
-            None if is_replayed(headers) => replayed(Outcome::success().into()),
-            None => Verdict { health: Health::Deferred, ..Outcome::success().into() }.into(),
+            None if response.body().is_end_stream() => BROKEN,
+            None if is_replayed(headers) => replayed(STATUS_TO_COME.into()),
+            None => Verdict { health: Health::Deferred, ..STATUS_TO_COME.into() }.into(),
+        }
+    }
+
+    fn poll_classify(
+        &self,
+        result: &mut Result<Response<Body>, E>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Outcome> {
+        match result {
+            Ok(response)
+                if response.status() == 200 && grpc_status(response.headers()).is_none() =>
+            {
+                ending::poll_status(self, response, cx)
+            }
+            _ => Poll::Ready(self.classify(result)),
         }
     }
 
@@ -182,6 +208,17 @@ impl<E: 'static> Classify<Response<Body>, E> for Grpc {
 
     fn watch(&self, response: &mut Response<Body>, late: LateOutcome) {
         watch_grpc(self, response, late, false);
+    }
+}
+
+impl<T> Classify<tonic::Response<T>, Status> for Grpc {
+    fn classify(&self, result: &Result<tonic::Response<T>, Status>) -> Outcome {
+        let Err(status) = result else { return Outcome::success() };
+        // Only a status that was made on this side has a source.
+        if status.source().is_some() {
+            return faults::outcome(status, self.http.error_types());
+        }
+        status_outcome(self.custom.as_deref(), status.code() as u64, status.metadata().as_ref())
     }
 }
 

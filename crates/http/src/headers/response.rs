@@ -18,14 +18,19 @@ static GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 
 /// gRPC's status codes, which the inbound layer needs without tonic.
 pub(crate) mod code {
+    pub(crate) const OK: u64 = 0;
     pub(crate) const CANCELLED: u64 = 1;
     pub(crate) const UNKNOWN: u64 = 2;
+    pub(crate) const INVALID_ARGUMENT: u64 = 3;
     pub(crate) const DEADLINE_EXCEEDED: u64 = 4;
+    pub(crate) const ALREADY_EXISTS: u64 = 6;
     pub(crate) const RESOURCE_EXHAUSTED: u64 = 8;
     pub(crate) const ABORTED: u64 = 10;
+    pub(crate) const OUT_OF_RANGE: u64 = 11;
     pub(crate) const INTERNAL: u64 = 13;
     pub(crate) const UNAVAILABLE: u64 = 14;
     pub(crate) const DATA_LOSS: u64 = 15;
+    pub(crate) const UNAUTHENTICATED: u64 = 16;
 }
 
 fn says(headers: &HeaderMap, name: &HeaderName, word: &str) -> bool {

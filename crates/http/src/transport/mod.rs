@@ -11,11 +11,18 @@ use std::error::Error as StdError;
 use std::{io, iter};
 
 use stormbreak_core::internal::{Health, Verdict, find_rejection, rejection_verdict};
-use stormbreak_core::{Error, ErrorKind, Outcome};
+use stormbreak_core::{Blame, Error, ErrorKind, Outcome};
 
 pub(crate) use error_type::{ErrorType, recognize};
 
 pub(crate) type Cause<'a> = &'a (dyn StdError + 'static);
+
+/// An error that no transport made. It may come from parsing this request, or from fetching a token
+/// that every request needs.
+pub(crate) const UNEXPLAINED: Outcome = Outcome::neutral().not_done(Blame::Unknown);
+
+/// A failure that another attempt will not fix at once, and that may have nothing to do with the request.
+pub(crate) const BROKEN: Outcome = Outcome::failure().not_done(Blame::Unknown);
 
 /// `error`, followed by its sources.
 pub(crate) fn causes(error: Cause<'_>) -> impl Iterator<Item = Cause<'_>> {
@@ -66,7 +73,7 @@ pub(crate) fn after_body_was_sent(outcome: Outcome) -> Outcome {
 /// Classifies a client's error by the outermost cause that we know. An error that no transport
 /// made, such as a signing layer's or a load shedder's, is not the dependency's fault.
 pub(crate) fn classify_cause(error: Cause<'_>, user_types: &[ErrorType]) -> Outcome {
-    let Some((depth, outcome)) = deciding_cause(error) else { return Outcome::neutral() };
+    let Some((depth, outcome)) = deciding_cause(error) else { return UNEXPLAINED };
     // A layer below has called another dependency, before our request or after it.
     if causes(error).any(|cause| cause.downcast_ref().and_then(Error::dependency).is_some()) {
         let (health, never_sent, unprocessed) = (Health::Neutral, false, false);
@@ -83,7 +90,7 @@ pub(crate) fn deciding_cause(error: Cause<'_>) -> Option<(usize, Outcome)> {
 fn classify_one(cause: Cause<'_>) -> Option<Outcome> {
     if let Some(rejection) = cause.downcast_ref::<Error>().and_then(|ours| find_rejection(ours)) {
         return Some(match rejection.kind() {
-            ErrorKind::CircuitOpen => Outcome::neutral(),
+            ErrorKind::CircuitOpen => Outcome::neutral().not_done(Blame::Dependency),
             _ => rejection_verdict(rejection).into(),
         });
     }
@@ -116,7 +123,7 @@ fn is_reqwest_timeout(cause: Cause<'_>) -> bool {
 }
 
 fn classify_connect(error: Cause<'_>) -> Outcome {
-    if permanent::is_permanent(error) { Outcome::neutral() } else { Outcome::never_sent() }
+    permanent::outcome(error).unwrap_or(Outcome::never_sent())
 }
 
 fn classify_pool(error: &hyper_util::client::legacy::Error) -> Option<Outcome> {
@@ -130,9 +137,9 @@ fn classify_pool(error: &hyper_util::client::legacy::Error) -> Option<Outcome> {
 
 fn classify_hyper(error: &hyper::Error) -> Option<Outcome> {
     if error.is_user() || error.is_body_write_aborted() {
-        Some(Outcome::neutral())
+        Some(UNEXPLAINED)
     } else if error.is_parse() {
-        Some(Outcome::failure())
+        Some(BROKEN)
     } else if error.is_timeout() {
         Some(Outcome::transient())
     } else if error.is_canceled() {
@@ -141,11 +148,9 @@ fn classify_hyper(error: &hyper::Error) -> Option<Outcome> {
         Some(canceled())
     } else if error.source().is_some_and(|source| source.is::<h2::Error>()) {
         None
-    } else if permanent::is_permanent(error) {
-        // In TLS 1.3, a server rejects our certificate only after the handshake has finished.
-        Some(Outcome::neutral())
     } else {
-        Some(Outcome::reset())
+        // In TLS 1.3, a server rejects our certificate only after the handshake has finished.
+        Some(permanent::outcome(error).unwrap_or(Outcome::reset()))
     }
 }
 
@@ -160,9 +165,7 @@ fn classify_h2(error: &h2::Error) -> Outcome {
             probably_declined()
         }
         // We reset the stream ourselves, because the request's own body failed.
-        Some(_) if error.is_reset() && !error.is_remote() && !error.is_library() => {
-            Outcome::neutral()
-        }
+        Some(_) if error.is_reset() && !error.is_remote() && !error.is_library() => UNEXPLAINED,
         _ => Outcome::reset(),
     }
 }
@@ -182,7 +185,7 @@ fn classify_io(error: &io::Error) -> Option<Outcome> {
 /// Classifies an error in a response's body. The server has answered, so whatever the error says,
 /// the request was processed.
 pub(crate) fn classify_body_error(error: Cause<'_>) -> Outcome {
-    let Some((_, outcome)) = deciding_cause(error) else { return Outcome::neutral() };
+    let Some((_, outcome)) = deciding_cause(error) else { return UNEXPLAINED };
     let verdict = Verdict::from(outcome);
     if verdict.never_sent || verdict.unprocessed { Outcome::reset() } else { outcome }
 }

@@ -5,7 +5,9 @@
 //! would make this crate depend on every TLS library. A message that is not recognized is treated
 //! as an ordinary failure to connect.
 
-use super::{Cause, causes};
+use stormbreak_core::{Blame, Outcome};
+
+use super::{Cause, UNEXPLAINED, causes};
 
 /// How the connectors of hyper-util, hyper-rustls and tonic refuse a URL.
 const UNUSABLE_URL: [&str; 5] = [
@@ -20,11 +22,14 @@ const UNUSABLE_URL: [&str; 5] = [
 const PROXY_WANTS_CREDENTIALS: [&str; 2] =
     ["proxy authorization required", "credentials not accepted"];
 
-pub(super) fn is_permanent(error: Cause<'_>) -> bool {
-    causes(error).map(ToString::to_string).any(|message| {
-        UNUSABLE_URL.iter().any(|start| message.starts_with(start))
-            || PROXY_WANTS_CREDENTIALS.iter().any(|end| message.ends_with(end))
-            || is_about_a_certificate(&message)
+/// The outcome of `error`, if it is permanent.
+pub(super) fn outcome(error: Cause<'_>) -> Option<Outcome> {
+    causes(error).map(ToString::to_string).find_map(|message| {
+        let proxy_refuses = PROXY_WANTS_CREDENTIALS.iter().any(|end| message.ends_with(end));
+        if proxy_refuses || is_about_a_certificate(&message) {
+            return Some(Outcome::neutral().not_done(Blame::Dependency));
+        }
+        UNUSABLE_URL.iter().any(|start| message.starts_with(start)).then_some(UNEXPLAINED)
     })
 }
 
@@ -41,7 +46,7 @@ fn is_about_a_certificate(message: &str) -> bool {
 mod tests {
     use std::io;
 
-    use super::is_permanent;
+    use super::outcome;
 
     #[test]
     fn only_certificate_url_and_proxy_credential_failures_are_permanent() {
@@ -57,7 +62,7 @@ mod tests {
             ("no record found for certificate.example.com", false),
         ] {
             let error = io::Error::other(io::Error::new(io::ErrorKind::InvalidData, message));
-            assert_eq!(is_permanent(&error), permanent, "{message}");
+            assert_eq!(outcome(&error).is_some(), permanent, "{message}");
         }
     }
 }

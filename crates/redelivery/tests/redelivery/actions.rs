@@ -18,9 +18,9 @@ async fn success_is_acknowledged_and_poison_is_parked_at_once() {
 
 #[tokio::test]
 async fn failure_that_may_pass_is_redelivered_until_the_cap() {
-    let layer = builder(&ample_budget()).deliveries(3).build().unwrap();
     let marked = Outcome::transient().do_not_retry();
     for outcome in [Outcome::transient(), Outcome::timeout(), Outcome::throttled(), marked] {
+        let layer = builder(&ample_budget()).deliveries(3).build().unwrap();
         assert_eq!(redelivery(deliver(&layer, outcome, 1).await).1, 1);
         assert_eq!(redelivery(deliver(&layer, outcome, 2).await).1, 2);
         assert_eq!(deliver(&layer, outcome, 3).await, Action::Park(ParkReason::OutOfDeliveries));
@@ -44,6 +44,7 @@ async fn delays_spread_over_a_range_that_doubles_up_to_the_cap() {
     for (count, seconds) in [(1, 1), (2, 2), (3, 4), (4, 5), (65, 5), (u32::MAX - 1, 5)] {
         let mut delays = HashSet::new();
         for _ in 0..200 {
+            deliver(&layer, Outcome::success(), 1).await;
             delays.insert(redelivery(deliver(&layer.clone(), Outcome::reset(), count).await).0);
         }
         let range = seconds * SECOND;
@@ -61,6 +62,7 @@ async fn hint_is_never_undercut_and_one_too_long_parks() {
     assert!((90 * SECOND..=91 * SECOND).contains(&first.0));
     assert_ne!(first, redelivery(second));
     for wait in [3_601 * SECOND, Duration::MAX] {
+        deliver(&layer, Outcome::success(), 1).await;
         assert_eq!(hinted(wait).await, Action::Park(ParkReason::HintTooLong));
     }
 }

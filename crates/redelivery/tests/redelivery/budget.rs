@@ -11,7 +11,9 @@ async fn first_deliveries_fill_the_budget_and_redeliveries_draw_on_it() {
     let mut handled_again = 0;
     for _ in 0..1_000 {
         assert_eq!(redelivery(deliver(&layer, Outcome::transient(), 1).await).1, 1);
-        handled_again += redelivery(deliver(&layer, Outcome::transient(), 2).await).1 - 1;
+        let consumer = layer.layer(service_fn(async |()| Ok::<_, ()>(Outcome::transient())));
+        let decision = consumer.oneshot(Delivery::new((), 2)).await.unwrap();
+        handled_again += u32::from(decision.result().is_some());
     }
     assert_eq!(handled_again, 100);
     assert_eq!(figures(&budget), (1_000, 100));

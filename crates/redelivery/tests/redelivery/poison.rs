@@ -82,17 +82,51 @@ async fn poison_that_looks_like_an_outage_is_parked_once_a_good_message_comes() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn few_poison_messages_alone_are_parked() {
-    assert_eq!(Queue::of(9, 0, SECOND / 5, false).consume(1).await, (0, 9));
+async fn poison_message_alone_is_parked() {
+    assert_eq!(Queue::of(1, 0, SECOND / 5, false).consume(1).await, (0, 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn outage_parks_nothing() {
-    for (seed, messages, latency_ms) in [(1, 10, 1), (2, 200, 1), (3, 200, 200), (4, 30, 9000)] {
+    for (seed, messages, latency_ms) in
+        [(1, 3, 1), (1, 10, 1), (2, 200, 1), (3, 200, 200), (4, 30, 9000)]
+    {
         for pauses in [false, true] {
             let queue = Queue::of(0, messages, Duration::from_millis(latency_ms), pauses);
             let ends = Queue { outage: 900 * SECOND, ..queue }.consume(seed).await;
             assert_eq!(ends, (messages, 0), "{latency_ms} ms, {pauses}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_poison_messages_at_the_end_of_a_queue_are_parked() {
+    let mut queue = Queue::of(0, 5, SECOND / 5, false);
+    queue.messages.extend([(SECOND, true); 2]);
+    assert_eq!(queue.consume(1).await, (5, 2));
+}
+
+#[tokio::test]
+async fn consumer_that_starts_in_an_outage_parks_none_of_the_backlog() {
+    let layer = builder(&ample_budget()).build().unwrap();
+    let mut counted = [1; 20];
+    for _ in 0..10 {
+        for counted in &mut counted {
+            *counted = redelivery(deliver(&layer, Outcome::transient(), *counted + 1).await).1;
+        }
+    }
+    assert!(counted.iter().all(|&counted| counted <= 2), "{counted:?}");
+}
+
+#[tokio::test]
+async fn failure_of_the_dependency_parks_nothing_whatever_the_limit_or_the_hint() {
+    let failure = Outcome::success().not_done(stormbreak::Blame::Dependency);
+    for (deliveries, count, counted) in [(5, 1, 1), (5, 2, 1), (5, 5, 4), (1, 1, 0)] {
+        for outcome in [failure, failure.retry_after(Duration::MAX), Outcome::never_sent()] {
+            let layer = builder(&ample_budget()).deliveries(deliveries).build().unwrap();
+            let (after, now_counted) = redelivery(deliver(&layer, outcome, count).await);
+            assert_eq!(now_counted, counted);
+            assert!(after <= 3_610 * SECOND);
         }
     }
 }
