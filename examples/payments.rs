@@ -82,8 +82,10 @@ async fn main() -> Result<(), BoxError> {
     let dedupe = DedupeLayer::builder()
         .namespace("payments")
         .lease(Duration::from_millis(args.lease_ms))
-        // Requests with no credentials count as one caller here. A real service refuses them, as
-        // `.caller_header("authorization")` does.
+        // This demo has no accounts, so the `authorization` header stands in for one. Do not copy
+        // that: a token can be refreshed or signed anew for each attempt, and a retry would then
+        // be charged again. A real server authenticates first, refuses a request with no
+        // credentials, and returns the tenant and the account id here, as docs/idempotency.md shows.
         .caller(|request| {
             let credentials = request.headers.get("authorization");
             Some(credentials.map_or(Vec::new(), |value| value.as_bytes().to_vec()))

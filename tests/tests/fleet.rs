@@ -8,7 +8,7 @@ mod relay;
 use std::time::Duration;
 
 use redis::AsyncTypedCommands;
-use redis_server::{OldPrimary, RedisPair};
+use redis_server::{OldPrimary, RedisPair, WatchedPair};
 use relay::Relay;
 use stormbreak::RetryBudget;
 use stormbreak::budget::{Fleet, RetryBudgetBuilder};
@@ -204,6 +204,20 @@ async fn instance_syncs_with_the_new_primary_within_5_s_of_a_failover() {
         println!("synced again after {:?}", failed_over.elapsed());
         assert!(failed_over.elapsed() < 5 * SECOND);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn instance_syncs_with_the_primary_that_sentinel_promotes() {
+    let mut redis = WatchedPair::start().await;
+    let fleet = Fleet::connect_with("sentinel", redis.opener());
+    let budget = RetryBudget::builder().fleet(fleet).build().unwrap();
+    until(async || budget.is_in_fleet()).await;
+    redis.kill_primary().await;
+    let last_sync =
+        || redis.pair.primary.run::<f64>(&["HGET", "stormbreak:fleet:v1:sentinel", "at"]);
+    let before = last_sync();
+    until(async || last_sync() > before && budget.is_in_fleet()).await;
 }
 
 #[tokio::test]

@@ -70,8 +70,9 @@ impl DedupeBuilder {
     /// keyed request is rejected with 400 if `identify` returns `None`. Only a hash of the result
     /// is stored.
     ///
-    /// Prefer an account id that your authentication layer left in the extensions: it stays the
-    /// same when a token is refreshed between two attempts.
+    /// Return an account id that your authentication layer left in the extensions, and include the
+    /// tenant if ids are unique only within one. It must be the same on every attempt. A token or a
+    /// signature is not, and a repeat that seems to come from another caller runs the handler again.
     pub fn caller<C: AsRef<[u8]>>(
         mut self,
         identify: impl Fn(&Parts) -> Option<C> + Send + Sync + 'static,
@@ -82,8 +83,10 @@ impl DedupeBuilder {
         self
     }
 
-    /// Identifies the caller by a header, such as `authorization`. A keyed request is rejected with
-    /// 400 if the header is missing, is empty or has two different values.
+    /// Identifies the caller by a header that is the same on every attempt, such as an account id
+    /// that your gateway sets. `authorization` qualifies only if it holds a fixed API key.
+    ///
+    /// A keyed request is rejected with 400 if the header is missing, is empty or has two different values.
     pub fn caller_header(mut self, name: impl AsRef<str>) -> Self {
         match header_name("caller_header", name.as_ref()) {
             Ok(name) => self.caller(move |request| {

@@ -23,9 +23,17 @@ const STORE_IS_DOWN: &str = "the store of keys is down or full";
 pub(crate) struct Claim {
     shared: Arc<Shared>,
     id: Digest,
-    fingerprint: Digest,
+    fingerprint: Fingerprint,
     record: Bytes,
     state: State,
+}
+
+/// What tells a repeat from another request with the same key.
+#[derive(Clone, Copy)]
+pub(crate) struct Fingerprint {
+    pub(crate) whole: Digest,
+    /// With only the end of the path, which a nested router sees. Stored records may have this form.
+    pub(crate) as_nested: Option<Digest>,
 }
 
 enum State {
@@ -65,8 +73,8 @@ impl Decision {
 }
 
 impl Claim {
-    pub(crate) fn new(shared: Arc<Shared>, id: Digest, fingerprint: Digest) -> Self {
-        let record = record::new_claim(&fingerprint);
+    pub(crate) fn new(shared: Arc<Shared>, id: Digest, fingerprint: Fingerprint) -> Self {
+        let record = record::new_claim(&fingerprint.whole);
         Self { shared, id, fingerprint, record, state: State::NotGranted }
     }
 
@@ -115,7 +123,7 @@ impl Claim {
         match shared.local_claims().entry(self.id) {
             Entry::Occupied(first) => self.answer_repeat(*first.get(), None),
             Entry::Vacant(place) => {
-                place.insert(self.fingerprint);
+                place.insert(self.fingerprint.whole);
                 self.state = State::Held;
                 Decision::Run
             }
@@ -124,7 +132,7 @@ impl Claim {
 
     /// `first` is the fingerprint of the first request with this key.
     fn answer_repeat(&self, first: Digest, replay: Option<Replay>) -> Decision {
-        if first != self.fingerprint {
+        if first != self.fingerprint.whole && Some(first) != self.fingerprint.as_nested {
             return Decision::Reject(Problem::Mismatch);
         }
         let wait = self.shared.settings.limits.retry_after;

@@ -16,20 +16,20 @@ pub(crate) fn caller_id(namespace: &str, caller: &[u8]) -> Digest {
 
 /// The key is never stored, so it acts as a salt: someone who can read the store cannot check a
 /// guess at a request's body.
-pub(crate) fn fingerprint(key: &str, request: &Parts, body: &[u8]) -> Digest {
+pub(crate) fn fingerprint(key: &str, request: &Parts, path: &str, body: &[u8]) -> Digest {
     digest(&[
         b"fingerprint",
         key.as_bytes(),
         request.method.as_str().as_bytes(),
-        request.uri.path().as_bytes(),
+        path.as_bytes(),
         request.uri.query().unwrap_or_default().as_bytes(),
         body,
     ])
 }
 
 /// The fingerprint when the user's hook supplies `content` in place of the query and the body.
-pub(crate) fn custom_fingerprint(key: &str, request: &Parts, content: &[u8]) -> Digest {
-    let (method, path) = (request.method.as_str(), request.uri.path());
+pub(crate) fn custom_fingerprint(key: &str, request: &Parts, path: &str, content: &[u8]) -> Digest {
+    let method = request.method.as_str();
     digest(&[b"custom fingerprint", key.as_bytes(), method.as_bytes(), path.as_bytes(), content])
 }
 

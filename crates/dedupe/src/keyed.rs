@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::extract::OriginalUri;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response};
@@ -14,7 +15,7 @@ use tracing::Instrument;
 
 use crate::body::{self, Buffered, Read};
 use crate::capacity::{Reservation, Slot};
-use crate::claim::{Claim, Decision, Replay};
+use crate::claim::{Claim, Decision, Fingerprint, Replay};
 use crate::digest::{self, Digest};
 use crate::future::Reply;
 use crate::handler::{Ending, Reservations, Run};
@@ -29,7 +30,7 @@ struct Received {
     slot: Slot,
     key: InboundKey,
     caller_id: Digest,
-    fingerprint: Digest,
+    fingerprint: Fingerprint,
     body: Buffered,
     reservation: Reservation,
 }
@@ -57,8 +58,12 @@ where
 
     // The rest runs in a task of its own, so that it goes on if the caller leaves.
     let (mut caller, reply) = oneshot::channel();
-    let run =
-        Run { shared: shared.clone(), key: key.clone(), fingerprint, protocol: protocol.clone() };
+    let run = Run {
+        shared: shared.clone(),
+        key: key.clone(),
+        fingerprint: fingerprint.whole,
+        protocol: protocol.clone(),
+    };
     let work = async move {
         let mut claim = Claim::new(shared.clone(), key.record_id(), fingerprint);
         match claim.take(&caller_id).await {
@@ -126,11 +131,23 @@ where
         Ok(Read::Failed) => return Err(Problem::RequestIncomplete),
         Err(_) => return Err(Problem::RequestTimedOut),
     };
-    let fingerprint = match (settings.fingerprint)(head, &body.data) {
-        Some(content) => digest::custom_fingerprint(key.as_str(), head, &content),
-        None => digest::fingerprint(key.as_str(), head, &body.data),
-    };
+    let fingerprint = fingerprint(settings, key.as_str(), head, &body.data);
     Ok(Received { slot, key, caller_id, fingerprint, body, reservation })
+}
+
+fn fingerprint(settings: &Settings, key: &str, head: &Parts, body: &[u8]) -> Fingerprint {
+    let content = (settings.fingerprint)(head, body);
+    let with_path = |path| match &content {
+        Some(content) => digest::custom_fingerprint(key, head, path, content),
+        None => digest::fingerprint(key, head, path, body),
+    };
+    // Inside axum's `nest`, `/charges/7` and `/refunds/7` both have the path `/7`.
+    let path = head.uri.path();
+    let whole_path = head.extensions.get().map_or(path, |OriginalUri(uri)| uri.path());
+    Fingerprint {
+        whole: with_path(whole_path),
+        as_nested: (path != whole_path).then(|| with_path(path)),
+    }
 }
 
 /// Finds the request's key, and the id of its caller.

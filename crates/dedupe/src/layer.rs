@@ -9,8 +9,7 @@ use crate::{DedupeBuilder, DedupeService, DedupeSnapshot};
 ///
 /// Clones, and every service made from them, share one store and one set of counters. Put the
 /// layer inside authentication and rate limits, because whatever the inner service answers is
-/// stored. In axum, put it on the outermost router, because a nested router sees only the end of the
-/// path.
+/// stored.
 ///
 /// The [crate's page](crate) has an example and the defaults.
 #[derive(Clone, Debug)]

@@ -12,8 +12,15 @@
 //!     (StatusCode::CREATED, charge_id)
 //! }
 //!
+//! /// Your authentication layer, which goes outside this one, puts this in the extensions.
+//! #[derive(Clone)]
+//! struct Account { tenant: u64, id: u64 }
+//!
 //! let dedupe = DedupeLayer::builder()
-//!     .caller_header("authorization")
+//!     .caller(|request| {
+//!         let Account { tenant, id } = request.extensions.get()?;
+//!         Some(format!("{tenant}/{id}"))
+//!     })
 //!     .require_key()
 //!     .build()?;
 //! let app: Router = Router::new().route("/charges", post(charge)).layer(dedupe);
@@ -37,7 +44,8 @@
 //!   instance that saw no such outage.
 //!
 //! To rule out all three, write [`InboundKey::derive`] to a unique column in the handler's own
-//! transaction.
+//! transaction. A repeat must also have the same [caller](DedupeBuilder::caller), so identify that by
+//! an account and not by a token or a signature.
 //!
 //! # Defaults
 //!
@@ -108,5 +116,5 @@ pub use snapshot::DedupeSnapshot;
 #[cfg(feature = "postgres")]
 pub use store::postgres::PostgresStore;
 #[cfg(feature = "redis")]
-pub use store::redis::RedisStore;
+pub use store::redis::{RedisStore, RedisStoreBuilder};
 pub use store::{Store, StoreError, memory::MemoryStore};

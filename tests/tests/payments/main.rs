@@ -1,5 +1,6 @@
 //! The `payments` example as real processes, on real stores.
 
+mod callers;
 mod limits;
 mod postgres_setups;
 mod redis_failures;

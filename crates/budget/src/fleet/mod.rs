@@ -6,9 +6,11 @@ mod task;
 #[cfg(all(test, not(stormbreak_loom)))]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Client, IntoConnectionInfo};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisResult};
 use stormbreak_core::BuildError;
 use stormbreak_core::internal::{Time, require};
 use tokio::runtime::Handle;
@@ -16,7 +18,9 @@ use tokio::runtime::Handle;
 use crate::RetryBudget;
 use crate::settings::Settings;
 pub(crate) use share::Share;
-use task::Syncer;
+use task::{Open, Syncer};
+
+const INTERVAL: Duration = Duration::from_millis(250);
 
 /// A group of instances that share one budget through Redis. The budget's floor and burst then
 /// apply once to the whole group, and not once to each instance.
@@ -48,7 +52,7 @@ use task::Syncer;
 #[must_use]
 pub struct Fleet {
     name: String,
-    client: Result<Client, String>,
+    open: Result<Open, String>,
     interval: Duration,
 }
 
@@ -56,11 +60,25 @@ impl Fleet {
     /// Budgets with the same `name` on the same Redis share one allowance, and should have the same
     /// settings. `redis` is a URL, or the redis crate's `ConnectionInfo`.
     pub fn new(name: impl Into<String>, redis: impl IntoConnectionInfo) -> Self {
-        Self {
-            name: name.into(),
-            client: Client::open(redis).map_err(|error| error.to_string()),
-            interval: Duration::from_millis(250),
+        match Client::open(redis) {
+            Ok(client) => Self::connect_with(name, move || connect(client.clone())),
+            Err(error) => {
+                Self { name: name.into(), open: Err(error.to_string()), interval: INTERVAL }
+            }
         }
+    }
+
+    /// As [`new`](Self::new), but calls `open` for the first connection, and again after each failed
+    /// sync. Use it for Sentinel, where `open` asks for the current primary.
+    pub fn connect_with<F>(
+        name: impl Into<String>,
+        open: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = RedisResult<MultiplexedConnection>> + Send + 'static,
+    {
+        let open: Open = Arc::new(move || Box::pin(open()));
+        Self { name: name.into(), open: Ok(open), interval: INTERVAL }
     }
 
     /// How often each instance syncs, on average, from 10 ms to 1 s. A longer interval is less work
@@ -72,7 +90,7 @@ impl Fleet {
 
     /// Makes a budget, and starts its task.
     pub(crate) fn join(self, settings: Settings) -> Result<RetryBudget, BuildError> {
-        let Self { name, client, interval } = self;
+        let Self { name, open, interval } = self;
         let invalid = |problem| BuildError::new("fleet", problem);
         require(!name.trim().is_empty(), "fleet", "must have a name")?;
         require(
@@ -80,14 +98,21 @@ impl Fleet {
             "sync_every",
             "must be from 10 ms to 1 s",
         )?;
-        let client = client.map_err(|error| invalid(format!("has a bad Redis URL: {error}")))?;
+        let open = open.map_err(|error| invalid(format!("has a bad Redis URL: {error}")))?;
         let runtime = Handle::try_current()
             .map_err(|_| invalid("needs a tokio runtime, to sync in the background".into()))?;
 
         let budget = RetryBudget::new(settings);
-        Syncer::start(name.trim(), client, interval, settings, &budget, &runtime);
+        Syncer::start(name.trim(), open, interval, settings, &budget, &runtime);
         Ok(budget)
     }
+}
+
+async fn connect(client: Client) -> RedisResult<MultiplexedConnection> {
+    // The task sets one timeout for the whole sync.
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    client.get_multiplexed_async_connection_with_config(&config).await
 }
 
 impl RetryBudget {

@@ -1,11 +1,12 @@
 //! The background task that syncs a budget with its fleet. Nothing else talks to Redis.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, RedisResult, Script};
+use redis::{RedisResult, Script};
 use stormbreak_core::internal::sync::Mutex;
 use stormbreak_core::internal::{Jitter, Time, ceiling, nanos};
 use tokio::runtime::Handle;
@@ -26,9 +27,12 @@ const LONGEST_RECONNECT: Duration = Duration::from_secs(4);
 /// The key expires one window plus this long after the last sync. It is longer than any interval.
 const KEY_GRACE_MS: u64 = 120_000;
 
+type Opening = Pin<Box<dyn Future<Output = RedisResult<MultiplexedConnection>> + Send>>;
+pub(super) type Open = Arc<dyn Fn() -> Opening + Send + Sync>;
+
 pub(super) struct Syncer {
     name: String,
-    client: Client,
+    open: Open,
     connection: Option<MultiplexedConnection>,
     interval: u64,
     budget: Weak<Shared>,
@@ -38,7 +42,7 @@ pub(super) struct Syncer {
 impl Syncer {
     pub(super) fn start(
         name: &str,
-        client: Client,
+        open: Open,
         interval: Duration,
         settings: Settings,
         budget: &RetryBudget,
@@ -48,7 +52,7 @@ impl Syncer {
         budget.0.share.get_or_init(|| Mutex::new(Share::new(settings.window, wake.clone())));
         let budget = Arc::downgrade(&budget.0);
         let (name, interval) = (name.to_owned(), nanos(interval));
-        runtime.spawn(Self { name, client, connection: None, interval, budget, wake }.run());
+        runtime.spawn(Self { name, open, connection: None, interval, budget, wake }.run());
     }
 
     /// Syncs until the budget has been dropped, and then returns `None`.
@@ -106,14 +110,7 @@ impl Syncer {
     ) -> RedisResult<Terms> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
-            none => {
-                let config = AsyncConnectionConfig::new()
-                    .set_connection_timeout(None)
-                    .set_response_timeout(None);
-                none.insert(
-                    self.client.get_multiplexed_async_connection_with_config(&config).await?,
-                )
-            }
+            none => none.insert((self.open)().await?),
         };
         let Settings { ratio, window, floor, burst, .. } = settings;
         let share = |billionths: u128| billionths as f64 / TOKEN as f64;

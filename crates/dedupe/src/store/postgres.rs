@@ -2,14 +2,20 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::select_ok;
+use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::{Connection, PgPool, Postgres, Row, Transaction};
+use sqlx::{Connection, PgConnection, PgPool, Postgres, Row, Transaction};
 
 use crate::{Store, StoreError};
 
 const SCHEMA_VERSION: i32 = 1;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const SWEEP_BATCH: u16 = 1000;
+/// How long a claimed key waits for the pool before it uses the spare connection. It is well above
+/// the wait in a pool that is merely busy, and well below the store's timeout.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 // Postgres's error codes.
 const UNDEFINED_TABLE: &str = "42P01";
@@ -57,17 +63,14 @@ const SWEEP: &str = "
 /// Keeps records in the Postgres table `stormbreak_dedupe`, in the first schema of the search path.
 ///
 /// ```no_run
-/// # use stormbreak_dedupe::{DedupeLayer, PostgresStore};
-/// # async fn example(pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
-/// let dedupe = DedupeLayer::builder()
-///     .caller_header("authorization")
-///     .store(PostgresStore::new(pool).await?)
-///     .build()?;
+/// # use stormbreak_dedupe::{DedupeBuilder, PostgresStore};
+/// # async fn example(dedupe: DedupeBuilder, pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
+/// let dedupe = dedupe.store(PostgresStore::new(pool).await?).build()?;
 /// # Ok(()) }
 /// ```
 ///
-/// Leases are renewed through the pool, so give the store a small pool of its own if handlers can
-/// hold every connection for seconds.
+/// The pool can be the one that your handlers use. While they hold all of it, the store opens one more
+/// connection, so that running requests keep their keys.
 ///
 /// It works at any default isolation level. Behind PgBouncer in transaction mode, add
 /// `statement-cache-capacity=0` to the pool's URL, and `ignore_startup_parameters =
@@ -81,6 +84,8 @@ pub struct PostgresStore {
 #[derive(Debug)]
 struct Database {
     pool: PgPool,
+    /// One connection, for when handlers hold the whole pool.
+    spare: PgPool,
     caches_statements: bool,
 }
 
@@ -99,13 +104,34 @@ impl PostgresStore {
                  needs version {SCHEMA_VERSION}"
             )));
         }
-        let database = Arc::new(Database { pool, caches_statements });
+        let spare = pool.options().clone().min_connections(0).max_connections(1);
+        let spare = spare.connect_lazy_with((*pool.connect_options()).clone());
+        let database = Arc::new(Database { pool, spare, caches_statements });
         tokio::spawn(keep_sweeping(Arc::downgrade(&database)));
         Ok(Self { database })
     }
 }
 
 impl Database {
+    async fn connection(&self) -> Result<PoolConnection<Postgres>, StoreError> {
+        self.pool.acquire().await.map_err(explain)
+    }
+
+    /// A connection for a key that is already claimed, whose lease would run out during a long wait.
+    async fn urgent_connection(&self) -> Result<PoolConnection<Postgres>, StoreError> {
+        if self.pool.is_closed() {
+            return self.connection().await;
+        }
+        let spare = async {
+            tokio::time::sleep(PATIENCE).await;
+            // The pool's password may have been changed.
+            self.spare.set_connect_options((*self.pool.connect_options()).clone());
+            self.spare.acquire().await
+        };
+        let either = select_ok([self.pool.acquire().boxed(), spare.boxed()]).await;
+        either.map(|(connection, _)| connection).map_err(explain)
+    }
+
     /// Runs one statement with the result that it would have at `READ COMMITTED`.
     ///
     /// It is normally sent alone, which takes one round trip. It needs a transaction in two cases:
@@ -113,15 +139,19 @@ impl Database {
     /// - The default isolation level is stricter, and the statement lost a race and was rolled back.
     /// - The statement cache is off. sqlx then prepares and executes in separate exchanges, and only
     ///   a transaction keeps a pooler from sending them to different server connections.
-    async fn run<'q>(&self, query: impl Fn() -> Query<'q>) -> Result<Vec<PgRow>, StoreError> {
+    async fn run<'q>(
+        &self,
+        mut connection: PoolConnection<Postgres>,
+        query: impl Fn() -> Query<'q>,
+    ) -> Result<Vec<PgRow>, StoreError> {
         if self.caches_statements {
-            match query().fetch_all(&self.pool).await {
+            match query().fetch_all(&mut *connection).await {
                 Err(error) if has_code(&error, SERIALIZATION_FAILURE) => {}
                 result => return result.map_err(explain),
             }
         }
         let in_transaction = async {
-            let mut transaction = begin_read_committed(&self.pool).await?;
+            let mut transaction = begin_read_committed(&mut connection).await?;
             let rows = query().fetch_all(&mut *transaction).await?;
             transaction.commit().await.map(|()| rows)
         };
@@ -129,8 +159,10 @@ impl Database {
     }
 }
 
-async fn begin_read_committed(pool: &PgPool) -> sqlx::Result<Transaction<'static, Postgres>> {
-    pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await
+async fn begin_read_committed(
+    connection: &mut PgConnection,
+) -> sqlx::Result<Transaction<'_, Postgres>> {
+    connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await
 }
 
 fn has_code(error: &sqlx::Error, code: &str) -> bool {
@@ -151,7 +183,8 @@ fn explain(error: sqlx::Error) -> StoreError {
 /// Returns the schema's version, and whether the pool's connections cache prepared statements.
 async fn ensure_schema(pool: &PgPool) -> sqlx::Result<(i32, bool)> {
     let inspect = || async {
-        let mut transaction = begin_read_committed(pool).await?;
+        let mut connection = pool.acquire().await?;
+        let mut transaction = begin_read_committed(&mut connection).await?;
         let version = sqlx::query_scalar(READ_VERSION).fetch_one(&mut *transaction).await?;
         let caches_statements = transaction.cached_statements_size() > 0;
         transaction.commit().await.map(|()| (version, caches_statements))
@@ -159,9 +192,11 @@ async fn ensure_schema(pool: &PgPool) -> sqlx::Result<(i32, bool)> {
     match inspect().await {
         Err(error) if has_code(&error, UNDEFINED_TABLE) => {
             // At a stricter level, this would not see what an instance that came first has written.
-            let mut transaction = begin_read_committed(pool).await?;
+            let mut connection = pool.acquire().await?;
+            let mut transaction = begin_read_committed(&mut connection).await?;
             sqlx::Executor::execute(&mut *transaction, include_str!("schema.sql")).await?;
             transaction.commit().await?;
+            drop(connection);
             inspect().await
         }
         found => found,
@@ -170,7 +205,8 @@ async fn ensure_schema(pool: &PgPool) -> sqlx::Result<(i32, bool)> {
 
 async fn keep_sweeping(database: Weak<Database>) {
     while let Some(database) = database.upgrade().filter(|database| !database.pool.is_closed()) {
-        match database.run(|| sqlx::query(SWEEP).bind(i64::from(SWEEP_BATCH))).await {
+        let query = || sqlx::query(SWEEP).bind(i64::from(SWEEP_BATCH));
+        match async { database.run(database.connection().await?, query).await }.await {
             Ok(deleted) if deleted.len() == usize::from(SWEEP_BATCH) => continue,
             Ok(_) => {}
             Err(error) => tracing::warn!(%error, "expired dedupe records could not be deleted"),
@@ -188,7 +224,7 @@ impl Store for PostgresStore {
         lease: Duration,
     ) -> Result<Bytes, StoreError> {
         let query = || sqlx::query(CLAIM).bind(id).bind(&claim[..]).bind(lease.as_secs_f64());
-        let rows = self.database.run(query).await?;
+        let rows = self.database.run(self.database.connection().await?, query).await?;
         let row = rows.first().ok_or_else(|| StoreError::new("the claim returned no row"))?;
         row.try_get::<Vec<u8>, _>(0).map(Bytes::from).map_err(StoreError::new)
     }
@@ -203,11 +239,13 @@ impl Store for PostgresStore {
         let seconds = lifetime.as_secs_f64();
         let query =
             || sqlx::query(REPLACE).bind(id).bind(&claim[..]).bind(&record[..]).bind(seconds);
-        Ok(!self.database.run(query).await?.is_empty())
+        let connection = self.database.urgent_connection().await?;
+        Ok(!self.database.run(connection, query).await?.is_empty())
     }
 
     async fn release(&self, id: &[u8; 32], claim: &Bytes) -> Result<(), StoreError> {
-        self.database.run(|| sqlx::query(RELEASE).bind(id).bind(&claim[..])).await.map(drop)
+        let query = || sqlx::query(RELEASE).bind(id).bind(&claim[..]);
+        self.database.run(self.database.urgent_connection().await?, query).await.map(drop)
     }
 
     fn max_concurrency(&self) -> usize {

@@ -1,18 +1,17 @@
 mod connection;
+mod eviction;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use redis::aio::{ConnectionLike, ConnectionManager, ConnectionManagerConfig};
-use redis::{Client, FromRedisValue, InfoDict, Script};
+use redis::{Client, FromRedisValue, RedisResult, Script};
 
 use crate::{Store, StoreError};
 use connection::ReplaceableConnection;
-
-/// How long `connect` waits for Redis to report its eviction policy.
-const POLICY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Unlike `SET NX GET`, this still returns an existing record when Redis is out of memory.
 static CLAIM: LazyLock<Script> = LazyLock::new(|| {
@@ -40,20 +39,25 @@ static RELEASE: LazyLock<Script> = LazyLock::new(|| {
 /// Keeps records in Redis. Each is a string named `stormbreak:dedupe:` and its id in hex.
 ///
 /// ```no_run
-/// # use stormbreak_dedupe::{DedupeLayer, RedisStore};
-/// # async fn example(client: redis::Client) -> Result<(), Box<dyn std::error::Error>> {
-/// let dedupe = DedupeLayer::builder()
-///     .caller_header("authorization")
-///     .store(RedisStore::connect(&client).await?)
-///     .build()?;
+/// # use stormbreak_dedupe::{DedupeBuilder, RedisStore};
+/// # async fn example(dedupe: DedupeBuilder, client: redis::Client) -> Result<(), Box<dyn std::error::Error>> {
+/// let dedupe = dedupe.store(RedisStore::connect(&client).await?).build()?;
 /// # Ok(()) }
 /// ```
 ///
-/// Run Redis with `maxmemory-policy noeviction` and `appendonly yes`: a record that it evicts or
-/// forgets in a restart lets a repeat run the handler again.
+/// A record that Redis loses lets a repeat run the handler again. The store therefore refuses a
+/// server whose `maxmemory-policy` is not `noeviction`, and checks each connection that it opens. Set
+/// `appendonly yes` too, so that records survive a restart.
 #[derive(Clone)]
 pub struct RedisStore<C = ConnectionManager> {
     connection: Arc<ReplaceableConnection<C>>,
+}
+
+/// Connects a [`RedisStore`] with settings other than the defaults.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct RedisStoreBuilder {
+    allows_eviction: bool,
 }
 
 impl RedisStore {
@@ -61,51 +65,94 @@ impl RedisStore {
     /// stays silent for the layer's `store_timeout`, or returns an error, as a primary does once a
     /// failover has made it a replica.
     ///
-    /// It logs a warning if Redis reports a `maxmemory-policy` that can evict records.
-    ///
     /// # Errors
-    /// If Redis cannot be reached.
+    /// If Redis cannot be reached, or may evict records.
     pub async fn connect(client: &Client) -> Result<Self, StoreError> {
+        Self::builder().connect(client).await
+    }
+
+    /// Starts from the defaults.
+    pub fn builder() -> RedisStoreBuilder {
+        RedisStoreBuilder { allows_eviction: false }
+    }
+}
+
+impl RedisStoreBuilder {
+    /// Accepts any `maxmemory-policy`. When Redis then runs short of memory and evicts a record, a
+    /// repeat of that request runs the handler again.
+    pub fn allow_eviction(self) -> Self {
+        Self { allows_eviction: true }
+    }
+
+    /// As [`RedisStore::connect`].
+    pub async fn connect(self, client: &Client) -> Result<RedisStore, StoreError> {
         // The layer sets the timeout for operations.
         let config = ConnectionManagerConfig::new()
             .set_response_timeout(None)
             .set_max_delay(Duration::from_millis(500));
-        let first = client.get_connection_manager_with_config(config.clone()).await;
-        let mut first = first.map_err(StoreError::new)?;
-        warn_if_evicting(&mut first).await;
-
         let client = client.clone();
-        let open = move || client.get_connection_manager_lazy(config.clone());
-        Ok(Self { connection: Arc::new(ReplaceableConnection::new(first, Some(Box::new(open)))) })
+        self.connect_with(move || {
+            ConnectionManager::new_with_config(client.clone(), config.clone())
+        })
+        .await
     }
-}
 
-/// Asks with `INFO`, because hosted services often forbid `CONFIG`. Every policy but `noeviction`
-/// can evict a record, including the `volatile-` ones, since every record has an expiry.
-async fn warn_if_evicting(connection: &mut ConnectionManager) {
-    let mut command = redis::cmd("INFO");
-    let info = command.arg("memory").query_async::<InfoDict>(connection);
-    if let Ok(Ok(info)) = tokio::time::timeout(POLICY_TIMEOUT, info).await
-        && let Some(policy) = info.get::<String>("maxmemory_policy")
-        && policy != "noeviction"
+    /// As [`RedisStore::connect_with`].
+    pub async fn connect_with<C, F>(
+        self,
+        open: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<RedisStore<C>, StoreError>
+    where
+        C: ConnectionLike + Clone + Send + Sync + 'static,
+        F: Future<Output = RedisResult<C>> + Send + 'static,
     {
-        tracing::warn!(
-            policy,
-            "Redis may evict live dedupe records, which lets a request run twice; \
-             set maxmemory-policy to noeviction"
-        );
+        let store = self.connect_lazily(open);
+        store.connection.opened().await.map_err(StoreError::new)?;
+        Ok(store)
+    }
+
+    fn connect_lazily<C, F>(self, open: impl Fn() -> F + Send + Sync + 'static) -> RedisStore<C>
+    where
+        C: ConnectionLike + Clone + Send + Sync + 'static,
+        F: Future<Output = RedisResult<C>> + Send + 'static,
+    {
+        let open = Arc::new(open);
+        let open_and_check = move || {
+            let open = open.clone();
+            async move {
+                let mut connection = open().await?;
+                if !self.allows_eviction {
+                    eviction::rule_out(&mut connection).await?;
+                }
+                Ok(connection)
+            }
+            .boxed()
+        };
+        RedisStore { connection: Arc::new(ReplaceableConnection::new(Box::new(open_and_check))) }
     }
 }
 
 impl<C: ConnectionLike + Clone + Send + Sync + 'static> RedisStore<C> {
-    /// Uses a connection of your own, such as one to a cluster. Prefer [`connect`](Self::connect)
-    /// for a single address, since the store can neither replace this connection nor check the
-    /// eviction policy behind it.
+    /// As [`connect`](RedisStore::connect), but calls `open` for each connection. Use it for Sentinel,
+    /// where `open` asks for the current primary, for Cluster, and for credentials that expire.
     ///
-    /// The connection must recover from failovers and outages by itself, with waits well under the
-    /// layer's `store_timeout`. Otherwise a running request can lose its key to a repeat.
+    /// # Errors
+    /// If the first call of `open` fails, or Redis may evict records.
+    pub async fn connect_with<F>(
+        open: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<Self, StoreError>
+    where
+        F: Future<Output = RedisResult<C>> + Send + 'static,
+    {
+        RedisStore::builder().connect_with(open).await
+    }
+
+    /// Shares a connection that reconnects by itself, such as a `ConnectionManager`. For any other,
+    /// use [`connect_with`](Self::connect_with).
+    ///
+    /// The eviction policy is checked at the first operation. Operations fail while it allows eviction.
     pub fn new(connection: C) -> Self {
-        Self { connection: Arc::new(ReplaceableConnection::new(connection, None)) }
+        RedisStore::builder().connect_lazily(move || std::future::ready(Ok(connection.clone())))
     }
 
     async fn run<T: FromRedisValue>(

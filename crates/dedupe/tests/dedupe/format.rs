@@ -1,10 +1,13 @@
 //! The stored format. The fixtures are what the first release wrote, and deployed stores hold such
 //! bytes. So a fixture is never changed: a new format gets new fixtures beside the old.
 
+use axum::Router;
+use axum::routing::post;
 use bytes::Bytes;
 use http::{HeaderMap, Response};
 use http_body::Frame;
 use stormbreak_dedupe::{MemoryStore, Store};
+use tower::ServiceExt;
 
 use crate::support::*;
 
@@ -27,6 +30,16 @@ async fn version_1_records_are_read() {
     repeat_after(V1_CLAIM).await.assert_problem(409, "in-progress");
 
     assert_is_v1_response(repeat_after(V1_RESPONSE).await);
+}
+
+#[tokio::test]
+async fn a_record_that_has_only_the_nested_end_of_its_path_is_replayed() {
+    let store = MemoryStore::new();
+    store.claim(V1_ID, &V1_RESPONSE.into(), seconds(600)).await.unwrap();
+    let layer = builder().store(store).build().unwrap();
+    let app = Router::new().nest("/v1", Router::new().route("/charges", post(())).layer(layer));
+    let request = head("order-1").uri("/v1/charges?currency=usd").body("1200".to_owned());
+    assert_is_v1_response(Answer::read(app.oneshot(request.unwrap()).await.unwrap()).await);
 }
 
 pub fn assert_is_v1_response(replay: Answer) {

@@ -1,10 +1,13 @@
 //! Which requests count as repeats, and what a repeat gets.
 
+use axum::Router;
 use axum::body::Body;
+use axum::routing::post;
 use http::{HeaderValue, Method, Request, Response};
 use http_body::Frame;
 use stormbreak_dedupe::{DedupeLayer, MemoryStore};
 use tokio::time::sleep;
+use tower::ServiceExt;
 
 use crate::support::*;
 
@@ -260,4 +263,21 @@ async fn a_request_that_the_fingerprint_hook_passes_over_keeps_the_default_finge
     let app = App::quick(ignoring_the_timestamp().store(store));
     app.send(charge("k")).await.assert_replays(&first);
     app.send(head("k").body("1300".into()).unwrap()).await.assert_problem(422, "mismatch");
+}
+
+#[tokio::test]
+async fn a_key_reused_under_another_nested_router_gets_422_and_not_the_other_response() {
+    let layer = builder().build().unwrap();
+    let nested = |answer: &'static str| {
+        Router::new().route("/7", post(move || async move { answer })).layer(layer.clone())
+    };
+    let app =
+        Router::new().nest("/charges", nested("charged")).nest("/refunds", nested("refunded"));
+    let send = async |path| {
+        let request = head("order-7").uri(path).body(Body::empty()).unwrap();
+        Answer::read(app.clone().oneshot(request).await.unwrap()).await
+    };
+    let first = send("/charges/7").await;
+    send("/refunds/7").await.assert_problem(422, "mismatch");
+    send("/charges/7").await.assert_replays(&first);
 }

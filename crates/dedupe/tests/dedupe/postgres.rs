@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{AssertSqlSafe, PgPool};
-use stormbreak_dedupe::PostgresStore;
+use stormbreak_dedupe::{PostgresStore, Store};
 use uuid::Uuid;
 
 use crate::format::{V1_ID, V1_RESPONSE, assert_is_v1_response};
@@ -103,6 +103,38 @@ async fn cleanup_deletes_several_batches_of_expired_records_and_no_live_one() {
             }
         });
         assert_eq!(live.await.unwrap(), 10);
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn with_the_statement_cache_off_no_prepared_statement_is_left_behind() {
+    let options: PgConnectOptions = server_url("STORMBREAK_POSTGRES_URL").parse().unwrap();
+    let pool = PgPoolOptions::new().max_connections(1);
+    let pool = pool.connect_lazy_with(options.statement_cache_capacity(0));
+    let app = App::quick(builder().store(PostgresStore::new(pool.clone()).await.unwrap()));
+    for _ in 0..20 {
+        assert_eq!(app.send(charge(&Uuid::new_v4().to_string())).await.status, 200);
+    }
+    let prepared = sqlx::raw_sql("SELECT FROM pg_prepared_statements").fetch_all(&pool).await;
+    assert_eq!(prepared.unwrap().len(), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_claimed_key_is_renewed_and_stored_while_handlers_hold_the_whole_pool() {
+    in_an_empty_schema(async |pool, _| {
+        let store = PostgresStore::new(pool.clone()).await.unwrap();
+        let (claim, response) = ("claim".into(), "response".into());
+        store.claim(V1_ID, &claim, seconds(600)).await.unwrap();
+
+        let held = join_all((0..8).map(|_| pool.acquire())).await;
+        for record in [&claim, &response] {
+            assert!(store.replace(V1_ID, &claim, record, seconds(600)).await.unwrap());
+        }
+        assert!(held.into_iter().all(|connection| connection.is_ok()));
+        assert_eq!(store.claim(V1_ID, &"repeat".into(), seconds(600)).await.unwrap(), response);
     })
     .await;
 }

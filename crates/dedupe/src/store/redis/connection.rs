@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use redis::aio::ConnectionLike;
 use redis::{FromRedisValue, RedisResult, ScriptInvocation};
 use tokio::time::Instant;
@@ -14,31 +16,39 @@ use tokio::time::Instant;
 /// The least time between two replacements, so that a lasting error causes no flood of connections.
 const REPLACEMENT_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Returns a connection at once, which connects when it is first used.
-type Open<C> = Box<dyn Fn() -> RedisResult<C> + Send + Sync>;
+type Opening<C> = BoxFuture<'static, RedisResult<C>>;
+
+/// Does nothing until its future is polled.
+type Open<C> = Box<dyn Fn() -> Opening<C> + Send + Sync>;
 
 pub(super) struct ReplaceableConnection<C> {
     current: Mutex<Arc<Connection<C>>>,
-    /// `None` for a connection that the user supplied.
-    open: Option<Open<C>>,
+    open: Open<C>,
 }
 
 struct Connection<C> {
-    inner: C,
+    /// All operations wait for the same attempt to connect, and share its result.
+    inner: Shared<Opening<C>>,
     /// `None` for the first connection.
     replaced_at: Option<Instant>,
     answers: AtomicU64,
 }
 
-impl<C> Connection<C> {
-    fn new(inner: C, replaced_at: Option<Instant>) -> Arc<Self> {
-        Arc::new(Self { inner, replaced_at, answers: AtomicU64::new(0) })
+impl<C: Clone> Connection<C> {
+    fn new(opening: Opening<C>, replaced_at: Option<Instant>) -> Arc<Self> {
+        Arc::new(Self { inner: opening.shared(), replaced_at, answers: AtomicU64::new(0) })
     }
 }
 
-impl<C> ReplaceableConnection<C> {
-    pub(super) fn new(first: C, open: Option<Open<C>>) -> Self {
-        Self { current: Mutex::new(Connection::new(first, None)), open }
+impl<C: Clone> ReplaceableConnection<C> {
+    pub(super) fn new(open: Open<C>) -> Self {
+        Self { current: Mutex::new(Connection::new(open(), None)), open }
+    }
+
+    /// Waits until the current connection is open.
+    pub(super) async fn opened(&self) -> RedisResult<()> {
+        let opening = self.current().inner.clone();
+        opening.await.map(drop)
     }
 
     fn current(&self) -> MutexGuard<'_, Arc<Connection<C>>> {
@@ -48,15 +58,12 @@ impl<C> ReplaceableConnection<C> {
     /// Returns the connection that has taken the place of `failed`, if there is one by now.
     /// Operations that are still in flight on `failed` keep it open until they end.
     fn replace(&self, failed: &Arc<Connection<C>>) -> Option<Arc<Connection<C>>> {
-        let open = self.open.as_ref()?;
         let mut current = self.current();
         if Arc::ptr_eq(&current, failed) {
-            let too_soon = failed.replaced_at.is_some_and(|at| at.elapsed() < REPLACEMENT_INTERVAL);
-            // Opening spawns a task, and an operation can be dropped outside any runtime.
-            if too_soon || tokio::runtime::Handle::try_current().is_err() {
+            if failed.replaced_at.is_some_and(|at| at.elapsed() < REPLACEMENT_INTERVAL) {
                 return None;
             }
-            *current = Connection::new(open().ok()?, Some(Instant::now()));
+            *current = Connection::new((self.open)(), Some(Instant::now()));
         }
         Some(current.clone())
     }
@@ -88,7 +95,7 @@ impl<C: ConnectionLike + Clone> ReplaceableConnection<C> {
     ) -> RedisResult<T> {
         let answers_before = connection.answers.load(Ordering::Relaxed);
         let _guard = ReplaceIfSilent { owner: self, connection, answers_before };
-        let result = script.invoke_async(&mut connection.inner.clone()).await;
+        let result = script.invoke_async(&mut connection.inner.clone().await?).await;
         connection.answers.fetch_add(1, Ordering::Relaxed);
         result
     }
@@ -96,13 +103,13 @@ impl<C: ConnectionLike + Clone> ReplaceableConnection<C> {
 
 /// The layer drops an operation when it times out. If no operation at all was answered in that
 /// time, the connection is silent and not just slow.
-struct ReplaceIfSilent<'a, C> {
+struct ReplaceIfSilent<'a, C: Clone> {
     owner: &'a ReplaceableConnection<C>,
     connection: &'a Arc<Connection<C>>,
     answers_before: u64,
 }
 
-impl<C> Drop for ReplaceIfSilent<'_, C> {
+impl<C: Clone> Drop for ReplaceIfSilent<'_, C> {
     fn drop(&mut self) {
         if self.connection.answers.load(Ordering::Relaxed) == self.answers_before {
             self.owner.replace(self.connection);
