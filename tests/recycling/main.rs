@@ -89,6 +89,13 @@ async fn no_call_that_starts_on_its_headers_runs_twice() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn undeclared_grpc_calls_fail_less_often_than_with_tonic_alone() {
+    let case = (Client::GrpcStream, 30);
+    let (ours, alone) = (run(case, true, 3000, None).await, run(case, false, 3000, None).await);
+    assert!(ours.failed < alone.failed / 2, "{ours}; alone, {alone}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn no_grpc_call_that_is_declared_unary_fails_or_runs_twice() {
     let tally = run((Client::GrpcUnary, 500), true, 6000, None).await;
     assert!(tally.connections >= 6, "{}", tally.connections);

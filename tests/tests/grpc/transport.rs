@@ -1,9 +1,11 @@
 //! Failures below gRPC: connections, stream resets and proxies.
 
 use std::error::Error as _;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use h2::Reason;
+use http_body_util::{BodyStream, StreamBody};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use stormbreak::http::Grpc;
@@ -12,7 +14,6 @@ use stormbreak_examples::echo::echo_client::EchoClient;
 use stormbreak_tests::{Counted, H2Server, Upstream, counted, quick, refused_url};
 use tonic::body::Body;
 use tonic::{Code, Request};
-use tower::util::BoxCloneService;
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::client::{KINDS, Kind, all_safe, channel, client, reader, writer};
@@ -49,46 +50,70 @@ async fn stream_past_a_goaway_is_unavailable_and_retried_even_for_a_write() {
     }
 }
 
-/// Fails its first call as hyper does one that was queued, perhaps with its headers sent, when the
-/// connection ended. Later calls go to `url`.
-async fn canceling_once(
-    url: &str,
-) -> BoxCloneService<http::Request<Body>, http::Response<Body>, BoxError> {
+/// What has happened to a request when its connection ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    StillQueued,
+    HeadersQueued,
+    /// The same, in a body that a layer has wrapped without passing on questions about it.
+    HeadersQueuedUnseen,
+}
+
+/// hyper's error for a request that has no answer when its connection is retired.
+async fn canceled() -> hyper::Error {
     let (socket, _peer) = tokio::io::duplex(1024);
     let (mut sender, connection) =
         http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await.unwrap();
     let queued = sender.send_request(http::Request::new(Body::empty()));
     drop(connection);
-    let canceled = queued.await.unwrap_err();
-    assert!(canceled.is_canceled());
-    let (canceled, channel) = (Arc::new(Mutex::new(Some(canceled))), channel(url));
-    BoxCloneService::new(service_fn(move |request| {
-        let (canceled, channel) = (canceled.lock().unwrap().take(), channel.clone());
-        async move {
-            match canceled {
-                Some(error) => Err(error.into()),
-                None => Ok(channel.oneshot(request).await?),
-            }
-        }
-    }))
+    queued.await.unwrap_err()
 }
+
+/// How a call ends whose first send meets `fate`, after one call that succeeds.
+async fn ending_after(fate: Fate, rules: Grpc, kind: Kind) -> (Code, u32, StopReason) {
+    let peer = Script::healthy().serve();
+    let (channel, sends) = (channel(&peer.url), Arc::new(AtomicUsize::new(0)));
+    let retiring = service_fn(move |mut request: http::Request<Body>| {
+        let (number, channel) = (sends.fetch_add(1, Ordering::SeqCst), channel.clone());
+        if fate == Fate::HeadersQueuedUnseen {
+            request = request.map(|body| Body::new(StreamBody::new(BodyStream::new(body))));
+        }
+        async move {
+            if number != 1 {
+                return Ok(channel.oneshot(request).await?);
+            }
+            assert!(fate == Fate::StillQueued || !http_body::Body::is_end_stream(request.body()));
+            Err::<_, BoxError>(canceled().await.into())
+        }
+    });
+    let client = EchoClient::new(quick().build().unwrap().grpc_with(rules).layer(retiring));
+    kind.call(&client).await.unwrap();
+    kind.ending(&client).await
+}
+
+const FAILED: (Code, u32, StopReason) = (Code::Unavailable, 1, StopReason::Unsafe);
+const RESENT: (Code, u32, StopReason) = (Code::Ok, 1, StopReason::Final);
 
 #[tokio::test]
 async fn call_whose_headers_may_have_arrived_is_resent_only_if_declared_unary_or_safe() {
-    let peer = Script::healthy().serve();
-    let (failed, resent) =
-        ((Code::Unavailable, 1, StopReason::Unsafe), (Code::Ok, 1, StopReason::Final));
-    for (rules, kind, expected) in [
-        (Grpc::new(), Kind::Unary, failed),
-        (Grpc::new(), Kind::ClientStream, failed),
-        (Grpc::new().unary_method("echo.Echo/Say"), Kind::Unary, resent),
-        (Grpc::new().unary_method("echo.Echo/Say"), Kind::ClientStream, failed),
-        (Grpc::new().all_unary(), Kind::Unary, resent),
-        (all_safe(), Kind::ClientStream, resent),
-    ] {
-        let layer = quick().build().unwrap().grpc_with(rules);
-        let client = EchoClient::new(layer.layer(canceling_once(&peer.url).await));
-        assert_eq!(kind.ending(&client).await, expected, "{kind:?}");
+    for fate in [Fate::HeadersQueued, Fate::HeadersQueuedUnseen] {
+        for (rules, kind, expected) in [
+            (Grpc::new(), Kind::Unary, FAILED),
+            (Grpc::new(), Kind::ClientStream, FAILED),
+            (Grpc::new().unary_method("echo.Echo/Say"), Kind::Unary, RESENT),
+            (Grpc::new().unary_method("echo.Echo/Say"), Kind::ClientStream, FAILED),
+            (Grpc::new().all_unary(), Kind::Unary, RESENT),
+            (all_safe(), Kind::ClientStream, RESENT),
+        ] {
+            assert_eq!(ending_after(fate, rules, kind).await, expected, "{fate:?} {kind:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn call_that_never_left_the_connections_queue_is_resent() {
+    for kind in KINDS {
+        assert_eq!(ending_after(Fate::StillQueued, Grpc::new(), kind).await, RESENT, "{kind:?}");
     }
 }
 

@@ -23,6 +23,7 @@ use crate::headers::{
     code, grpc_status, is_replayed, is_tonics_timeout, set_deadline_exceeded, set_previous_attempts,
 };
 use crate::message::SavedRequest;
+use crate::replay::Inspections;
 use crate::transport::{BROKEN, UNEXPLAINED, declined, is_probably_declined, recognize};
 use crate::{Http, ReplayBody};
 pub use expiry::judge_grpc;
@@ -64,6 +65,7 @@ pub struct Grpc {
     safe_methods: Methods,
     unary_methods: Methods,
     all_unary: bool,
+    inspections: Inspections,
     custom: Option<Arc<CustomOutcome>>,
 }
 
@@ -75,6 +77,7 @@ impl Grpc {
             safe_methods: Methods::default(),
             unary_methods: Methods::default(),
             all_unary: false,
+            inspections: Inspections::default(),
             custom: None,
         }
     }
@@ -91,8 +94,8 @@ impl Grpc {
     /// or a server-streaming method.
     ///
     /// Its handler cannot start before that message arrives. So a call that meets a graceful GOAWAY
-    /// before sending it is resent, although the method is not safe to repeat. A method that takes a
-    /// stream must not be listed, because its handler starts on the headers and could start twice.
+    /// is resent even if its headers may have arrived. A method that takes a stream must not be listed,
+    /// because its handler starts on the headers and could start twice.
     pub fn unary_method(mut self, method: &str) -> Self {
         self.unary_methods.add("unary_method", method);
         self
@@ -232,7 +235,9 @@ impl<B: ReplayBody> Replay<Request<B>> for Grpc {
     }
 
     fn save(&self, request: &mut Request<B>) -> Option<Self::Saved> {
-        self.http.save(request)
+        let saved = self.http.save(request)?;
+        saved.body.watch_inspections(&self.inspections);
+        Some(saved)
     }
 
     fn summarize(&self, request: &Request<B>) -> Option<RequestSummary> {
@@ -263,7 +268,8 @@ impl<B: ReplayBody> Replay<Request<B>> for Grpc {
         let outcome = Replay::<Request<B>>::refine(&self.http, saved, outcome);
         let is_unary = || self.all_unary || self.unary_methods.contains(saved.head.uri.path());
         // At most the headers have reached the server, and a unary handler waits for its message.
-        if is_probably_declined(outcome) && is_unary() { declined() } else { outcome }
+        let is_unprocessed = || saved.body.is_proven_unsent() || is_unary();
+        if is_probably_declined(outcome) && is_unprocessed() { declined() } else { outcome }
     }
 
     fn overrides(&self, request: &Request<B>) -> Overrides {

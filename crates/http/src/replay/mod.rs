@@ -2,6 +2,7 @@
 //! of that same type.
 
 mod bodies;
+mod inspection;
 mod recording;
 #[cfg(all(test, not(stormbreak_loom)))]
 mod tests;
@@ -16,6 +17,7 @@ use http_body_util::BodyExt;
 use http_body_util::combinators::BoxBody;
 use stormbreak_core::BoxError;
 
+pub(crate) use inspection::Inspections;
 use recording::{Reader, Recording, Rewind};
 
 /// A request body that can be saved and sent again.
@@ -163,6 +165,20 @@ impl<B> SavedBody<B> {
     /// Known only for a recorded body. Any other is handed to the client as it is.
     pub(crate) fn was_read_by_connection(&self) -> bool {
         matches!(&self.0, Saved::Recording(recording) if recording.was_read_by_another_task())
+    }
+
+    /// Makes [`is_proven_unsent`](Self::is_proven_unsent) possible. Call it before the body is sent.
+    #[cfg_attr(not(feature = "grpc"), expect(dead_code))]
+    pub(crate) fn watch_inspections(&self, inspections: &Inspections) {
+        if let Saved::Recording(recording) = &self.0 {
+            recording.watch_inspections(inspections.clone());
+        }
+    }
+
+    /// Whether no connection can have sent even the headers of the latest attempt.
+    #[cfg_attr(not(feature = "grpc"), expect(dead_code))]
+    pub(crate) fn is_proven_unsent(&self) -> bool {
+        matches!(&self.0, Saved::Recording(recording) if recording.is_proven_unsent())
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use stormbreak_core::BoxError;
 use stormbreak_core::internal::sync::Mutex;
 use tokio::task;
 
-use super::{ReplayLimit, Upload};
+use super::{Inspections, ReplayLimit, Upload};
 use crate::body::size_with_prefix;
 
 /// The most bytes that all recordings in the process may hold. Past it, a body is sent only once.
@@ -53,6 +53,7 @@ struct State<E> {
     sized: bool,
     upload: Upload,
     cut_off: Option<fn(BoxError) -> E>,
+    inspections: Option<Inspections>,
 
     /// Everything read from the source so far is kept, and a retry may still need it.
     recording: bool,
@@ -74,6 +75,8 @@ struct Position {
     next_chunk: usize,
     sent_trailers: bool,
     dropped: bool,
+    /// Someone below has asked for the body's size, or whether it has ended.
+    inspected: bool,
     /// Set by the first read. The inner `None` means that it happened outside any task.
     first_read_by: Option<Option<task::Id>>,
     waker: Option<Waker>,
@@ -83,6 +86,9 @@ type Frames<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
 impl<E> State<E> {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Frames<E> {
+        if let (None, Some(inspections)) = (self.reader.first_read_by, &self.inspections) {
+            inspections.first_read(self.reader.inspected);
+        }
         self.reader.first_read_by.get_or_insert_with(task::try_id);
         if let Some(chunk) = self.chunks.get(self.reader.next_chunk).cloned() {
             self.reader.next_chunk += 1;
@@ -163,6 +169,7 @@ impl<E> State<E> {
     fn copy(&self) -> Self {
         Self {
             source: None,
+            inspections: None,
             upload: Upload::Flowing,
             recording: false,
             chunks: self.chunks.clone(),
@@ -194,6 +201,7 @@ impl<E> Recording<E> {
             sized: size.upper().is_some(),
             upload: Upload::Flowing,
             cut_off,
+            inspections: None,
             recording: true,
             chunks: Vec::new(),
             trailers: None,
@@ -221,6 +229,8 @@ pub(super) trait Rewind<B>: Send + Sync {
     /// A connection reads a body from its own task, whereas a layer that buffers the body reads it
     /// from the caller's.
     fn was_read_by_another_task(&self) -> bool;
+    fn watch_inspections(&self, inspections: Inspections);
+    fn is_proven_unsent(&self) -> bool;
     fn upload(&self) -> Upload;
 }
 
@@ -243,17 +253,35 @@ impl<B, E, Wrap: Fn(Reader<E>) -> B + Send + Sync> Rewind<B> for (Recording<E>, 
         if let Some(waker) = old.waker {
             waker.wake();
         }
-        Some(wrap(Reader { state: shared.clone(), number }))
+        let body = wrap(Reader { state: shared.clone(), number });
+        // Wrapping a body may inspect it.
+        shared.lock().reader.inspected = false;
+        Some(body)
     }
 
     fn duplicate(&self) -> Option<B> {
         let (Recording(shared), wrap) = self;
-        let copy = Some(shared.lock()).filter(|state| state.is_complete())?.copy();
+        let mut state = Some(shared.lock()).filter(|state| state.is_complete())?;
+        // The copy may be sent without the original being touched.
+        state.inspections = None;
+        let copy = state.copy();
+        drop(state);
         Some(wrap(Reader { state: Arc::new(Mutex::new(copy)), number: 0 }))
     }
 
     fn was_read_by_another_task(&self) -> bool {
         self.0.0.lock().reader.first_read_by.is_some_and(|reader| reader != task::try_id())
+    }
+
+    fn watch_inspections(&self, inspections: Inspections) {
+        let mut state = self.0.0.lock();
+        (state.inspections, state.reader.inspected) = (Some(inspections), false);
+    }
+
+    fn is_proven_unsent(&self) -> bool {
+        let state = self.0.0.lock();
+        let is_untouched = !state.reader.inspected && state.reader.first_read_by.is_none();
+        is_untouched && state.inspections.as_ref().is_some_and(Inspections::are_all_seen)
     }
 
     fn upload(&self) -> Upload {
@@ -286,15 +314,17 @@ impl<E> Body for Reader<E> {
     }
 
     fn is_end_stream(&self) -> bool {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        state.reader.inspected |= state.reader.number == self.number;
         state.reader.number == self.number && state.reader_has_read_all()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         if state.reader.number != self.number {
             return SizeHint::default();
         }
+        state.reader.inspected = true;
         let unread: u64 =
             state.chunks.iter().skip(state.reader.next_chunk).map(|chunk| chunk.len() as u64).sum();
         let source = state.source.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
