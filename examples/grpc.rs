@@ -11,7 +11,7 @@ use stormbreak_examples::echo::Note;
 use stormbreak_examples::echo::echo_client::EchoClient;
 use stormbreak_examples::echo::echo_server::{Echo, EchoServer};
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Channel, Server};
+use tonic::transport::{Channel, Server, Uri};
 use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceBuilder;
 
@@ -49,7 +49,7 @@ impl Echo for Flaky {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let incoming = TcpIncoming::bind("127.0.0.1:0".parse()?)?;
-    let url = format!("http://{}", incoming.local_addr()?);
+    let url: Uri = format!("http://{}", incoming.local_addr()?).parse()?;
     let server = Server::builder()
         .layer(InboundLayer::new(Duration::from_secs(30)))
         .add_service(EchoServer::new(Flaky));
@@ -57,13 +57,14 @@ async fn main() -> Result<(), BoxError> {
 
     let echo = Dependency::builder("echo").deadline(Duration::from_secs(1)).build()?;
     // Without pings, every retry would reuse a connection that has gone silent.
-    let endpoint = Channel::from_shared(url)?
+    let endpoint = Channel::builder(url.clone())
         .http2_keep_alive_interval(Duration::from_secs(10))
         .keep_alive_timeout(Duration::from_secs(5));
-    let channel = ServiceBuilder::new()
-        .layer(echo.grpc_with(Grpc::new().safe_method("/echo.Echo/Say")))
-        .service(endpoint.connect_lazy());
-    let mut client = EchoClient::new(channel);
+    // Listen takes a single message, so it can be resent when the server retires a connection.
+    let rules = Grpc::new().safe_method("/echo.Echo/Say").unary_method("/echo.Echo/Listen");
+    let channel =
+        ServiceBuilder::new().layer(echo.grpc_with(rules)).service(endpoint.connect_lazy());
+    let mut client = EchoClient::with_origin(channel, url);
     let note = Note { text: "hello".into() };
 
     let (reply, report) = context::reported(client.say(note.clone())).await;

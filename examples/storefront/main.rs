@@ -167,7 +167,13 @@ async fn main() -> anyhow::Result<()> {
 
     let pool = PgPool::connect(&args.database).await?;
     sqlx::query(CREATE_TABLE).execute(&pool).await?;
-    let client = reqwest::Client::builder().no_proxy().build()?;
+    // reqwest's own retries can run a write twice. Pings detect a connection that has gone silent.
+    let client = reqwest::Client::builder()
+        .retry(reqwest::retry::never())
+        .http2_keep_alive_interval(Duration::from_secs(10))
+        .http2_keep_alive_timeout(Duration::from_secs(5))
+        .no_proxy()
+        .build()?;
     let client = ClientBuilder::new(client).with(inventory.middleware()).build();
     let store = Arc::new(Storefront {
         database,

@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http_body_util::Empty;
 use hyper_util::rt::TokioExecutor;
+use reqwest_middleware::ClientBuilder;
 use stormbreak::http::Grpc;
 use stormbreak::reqwest::{DirectClient, SendThrough};
 use stormbreak::{Dependency, Error, RetryBudget, StopReason};
@@ -26,8 +27,10 @@ const AT_A_TIME: usize = 50;
 pub enum Client {
     Hyper,
     Reqwest,
-    /// reqwest-middleware, set up as the docs show.
+    /// reqwest-middleware, over a client with `retry::never()`.
     Middleware,
+    /// reqwest-middleware, with a `DirectClient` at the end of its chain.
+    DirectMiddleware,
     /// A unary method that is declared to be one.
     GrpcUnary,
     /// A client-streaming method, about which nothing is declared.
@@ -57,7 +60,8 @@ impl Client {
         let call = match self {
             Self::Hyper => hyper(protected, url.to_owned()),
             Self::Reqwest => reqwest(protected, url.to_owned()),
-            Self::Middleware => middleware(protected, url.to_owned()),
+            Self::Middleware => middleware(protected, url.to_owned(), false),
+            Self::DirectMiddleware => middleware(protected, url.to_owned(), true),
             Self::GrpcUnary => tonic(protected, url.to_owned(), true),
             Self::GrpcStream => tonic(protected, url.to_owned(), false),
         };
@@ -112,10 +116,13 @@ fn hyper(protected: bool, url: String) -> Call {
     })
 }
 
+fn reqwest_builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().http2_prior_knowledge()
+}
+
 fn reqwest(protected: bool, url: String) -> Call {
-    let builder = || reqwest::Client::builder().no_proxy().http2_prior_knowledge();
-    let bare = builder().build().unwrap();
-    let client = eager_to_retry().http().layer(DirectClient::new(builder()).unwrap());
+    let bare = reqwest_builder().build().unwrap();
+    let client = eager_to_retry().http().layer(DirectClient::new(reqwest_builder()).unwrap());
     Arc::new(move |number| {
         let request = bare.post(&url).header(CALL_NUMBER, number);
         let is_ok = |response: reqwest::Response| response.status() == 200;
@@ -129,11 +136,14 @@ fn reqwest(protected: bool, url: String) -> Call {
     })
 }
 
-fn middleware(protected: bool, url: String) -> Call {
-    let builder = reqwest::Client::builder().no_proxy().http2_prior_knowledge();
-    let reqwest = builder.retry(reqwest::retry::never()).build().unwrap();
-    let chain = reqwest_middleware::ClientBuilder::new(reqwest);
-    let client = if protected { chain.with(eager_to_retry().middleware()) } else { chain }.build();
+fn middleware(protected: bool, url: String, is_direct: bool) -> Call {
+    let never = reqwest_builder().retry(reqwest::retry::never()).build().unwrap();
+    let chain = ClientBuilder::new(never).with(eager_to_retry().middleware());
+    let client = match (protected, is_direct) {
+        (true, true) => chain.with(DirectClient::new(reqwest_builder()).unwrap()).build(),
+        (true, false) => chain.build(),
+        (false, _) => reqwest_builder().build().unwrap().into(),
+    };
     Arc::new(move |number| {
         let sent = client.post(&url).header(CALL_NUMBER, number).send();
         sent.map(|sent| sent.is_ok_and(|response| response.status() == 200)).boxed()

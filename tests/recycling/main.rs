@@ -32,10 +32,11 @@ struct Args {
 }
 
 /// Each client, and the number of requests after which its connections are retired.
-const RUNS: [(Client, usize); 6] = [
+const RUNS: [(Client, usize); 7] = [
     (Client::Hyper, 50),
     (Client::Reqwest, 50),
     (Client::Middleware, 50),
+    (Client::DirectMiddleware, 50),
     (Client::GrpcStream, 30),
     (Client::GrpcStream, 500),
     (Client::GrpcUnary, 500),

@@ -98,3 +98,16 @@ async fn a_cut_body_is_retried_when_a_later_middleware_reads_it() {
     assert_eq!((response.url().path(), upstream.attempts()), ("/items", 2));
     assert_eq!(response.json::<Vec<u8>>().await.unwrap(), [1, 2]);
 }
+
+#[tokio::test]
+async fn direct_client_at_the_end_of_the_chain_gets_an_unsent_write_retried() {
+    let (url, _port) = refused_url();
+    let client = chain(quick()).with(direct()).build();
+    let (result, report) = stormbreak::context::reported(client.post(url).send()).await;
+    assert_eq!((result.unwrap_err().is_connect(), report.unwrap().attempts()), (true, 3));
+
+    let server = H2Server::going_away(2).await;
+    let http2 = DirectClient::new(builder().http2_prior_knowledge()).unwrap();
+    let response = chain(quick()).with(http2).build().post(&server.url).send().await.unwrap();
+    assert_eq!((response.status().as_u16(), server.attempts()), (200, 3));
+}

@@ -11,8 +11,12 @@ use super::sent_flag::SentFlag;
 
 /// A `reqwest::Client` that sends each request exactly once: its own retries and redirects are off.
 ///
-/// A plain `Client` works too, but with fewer retries. When it fails to connect, it may already
-/// have been answered with a redirect, so a write is not retried even if its connection was refused.
+/// A plain `Client` that is built with `reqwest::retry::never()` works too, but with fewer retries.
+/// When it fails to connect, it may already have been answered with a redirect, so a write is not
+/// retried even if its connection was refused.
+///
+/// With the `reqwest-middleware` feature it is also a `Middleware`, which sends the request in place of
+/// the chain's own client. Add it last, since no later middleware runs.
 #[derive(Clone, Debug)]
 pub struct DirectClient(Client);
 
@@ -51,6 +55,19 @@ impl Service<Request> for DirectClient {
     fn call(&mut self, mut request: Request) -> Self::Future {
         SentFlag::wire_to_body(&mut request);
         tower::util::MapErr::new(&mut self.0, DirectError as fn(_) -> _).call(request)
+    }
+}
+
+#[cfg(feature = "reqwest-middleware")]
+#[async_trait::async_trait]
+impl reqwest_middleware::Middleware for DirectClient {
+    async fn handle(
+        &self,
+        request: Request,
+        _extensions: &mut http::Extensions,
+        _next: reqwest_middleware::Next<'_>,
+    ) -> reqwest_middleware::Result<Response> {
+        self.clone().call(request).await.map_err(reqwest_middleware::Error::middleware)
     }
 }
 

@@ -39,6 +39,11 @@ pub(super) fn allow_for_hidden_sends<'a>(
 
 #[cfg(feature = "reqwest")]
 fn is_direct_error(cause: Cause<'_>) -> bool {
+    // This wrapper is transparent, so the error in it is not among the causes.
+    #[cfg(feature = "reqwest-middleware")]
+    if let Some(reqwest_middleware::Error::Middleware(inner)) = cause.downcast_ref() {
+        return inner.is::<crate::DirectError>();
+    }
     cause.is::<crate::DirectError>()
 }
 

@@ -7,6 +7,7 @@ use reqwest_middleware::{Middleware, Next};
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::DirectError;
 use crate::http::Http;
 use crate::{Dependency, DependencyLayer, Error, Overrides};
 
@@ -17,9 +18,16 @@ use crate::{Dependency, DependencyLayer, Error, Overrides};
 ///
 /// ```
 /// # fn main() -> Result<(), stormbreak::BoxError> {
+/// use std::time::Duration;
+///
 /// let catalog = stormbreak::Dependency::builder("catalog").build()?;
-/// // reqwest's own retries can run a write twice when a server retires its connection.
-/// let reqwest = reqwest::Client::builder().retry(reqwest::retry::never()).build()?;
+/// let reqwest = reqwest::Client::builder()
+///     // reqwest's own retries can run a write twice when a server retires its connection.
+///     .retry(reqwest::retry::never())
+///     // Pings detect an HTTP/2 connection that has gone silent.
+///     .http2_keep_alive_interval(Duration::from_secs(10))
+///     .http2_keep_alive_timeout(Duration::from_secs(5))
+///     .build()?;
 /// let client = reqwest_middleware::ClientBuilder::new(reqwest).with(catalog.middleware()).build();
 /// # Ok(()) }
 /// ```
@@ -57,9 +65,19 @@ impl Middleware for DependencyMiddleware {
         let extensions = Mutex::new(extensions);
         let rest_of_chain = RestOfChain { next, extensions: &extensions };
         let call = self.0.layer(rest_of_chain).send_with(request, overrides);
-        call.await.map_err(|error: Error| {
-            error.downcast().unwrap_or_else(reqwest_middleware::Error::middleware)
-        })
+        call.await.map_err(chain_error)
+    }
+}
+
+/// The error that the chain would have given without us, unless `error` is a rejection.
+fn chain_error(error: Error) -> reqwest_middleware::Error {
+    match error.downcast() {
+        Ok(reqwest_middleware::Error::Middleware(error)) => match error.downcast::<DirectError>() {
+            Ok(direct) => reqwest::Error::from(direct).into(),
+            Err(other) => other.into(),
+        },
+        Ok(from_reqwest) => from_reqwest,
+        Err(rejection) => reqwest_middleware::Error::middleware(rejection),
     }
 }
 

@@ -2,10 +2,16 @@
 //!
 //! ```no_run
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use std::time::Duration;
+//!
 //! use stormbreak::Dependency;
 //! use stormbreak::reqwest::{DirectClient, SendThrough};
 //!
-//! let client = DirectClient::new(reqwest::Client::builder())?;
+//! // Pings detect an HTTP/2 connection that has gone silent.
+//! let builder = reqwest::Client::builder()
+//!     .http2_keep_alive_interval(Duration::from_secs(10))
+//!     .http2_keep_alive_timeout(Duration::from_secs(5));
+//! let client = DirectClient::new(builder)?;
 //! let catalog = tower::ServiceBuilder::new()
 //!     .layer(Dependency::builder("catalog").build()?.http())
 //!     .service(client.clone());
