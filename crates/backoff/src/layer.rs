@@ -1,3 +1,4 @@
+use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -6,53 +7,26 @@ use stormbreak_core::{Classify, Replay};
 use tower_layer::Layer;
 use tower_service::Service;
 
+use crate::stack::LoopSettings;
 use crate::{Hedging, JitterBackoff, ResponseFuture};
 
 /// Retries calls as a [`JitterBackoff`] says. It never rejects, and keeps the inner error type.
 ///
-/// The first attempt uses the instance that was polled ready. Retries use a clone, which is polled
-/// ready first. Inside another loop that is able to retry, this one does not.
+/// A call takes the instance that was polled ready, and starts when its future is first polled. Inside
+/// another loop that is able to retry, this one does not.
 #[derive(Clone, Debug)]
 pub struct JitterBackoffLayer<C> {
-    pub(crate) settings: LoopSettings,
-    pub(crate) classifier: C,
-}
-
-// `repr(C)` keeps `backoff` first. Each call copies these twice, and in the other order the second copy
-// would read across pieces that the first has just written, so the processor would wait for them.
-#[derive(Clone, Debug)]
-#[repr(C)]
-pub(crate) struct LoopSettings {
-    pub(crate) backoff: JitterBackoff,
-    /// These are behind one pointer, because each call clones the settings.
-    optional: Option<Arc<OptionalSettings>>,
-}
-
-#[derive(Clone, Debug, Default)]
-struct OptionalSettings {
-    budget: Option<Budget>,
-    hedging: Option<Hedging>,
-}
-
-impl LoopSettings {
-    pub(crate) fn budget(&self) -> Option<&Budget> {
-        self.optional.as_ref()?.budget.as_ref()
-    }
-
-    #[inline]
-    pub(crate) fn hedging(&self) -> Option<&Hedging> {
-        self.optional.as_ref()?.hedging.as_ref()
-    }
-
-    fn optional_mut(&mut self) -> &mut OptionalSettings {
-        Arc::make_mut(self.optional.get_or_insert_default())
-    }
+    settings: Arc<LoopSettings>,
+    classifier: C,
 }
 
 impl<C> JitterBackoffLayer<C> {
     /// Retries what `classifier` finds worth retrying and safe to repeat.
     pub fn new(backoff: JitterBackoff, classifier: C) -> Self {
-        Self { settings: LoopSettings { backoff, optional: None }, classifier }
+        Self {
+            settings: Arc::new(LoopSettings { backoff, budget: None, hedging: None }),
+            classifier,
+        }
     }
 
     /// Asks this `RetryBudget` before each retry, instead of finding the stack's own.
@@ -61,14 +35,14 @@ impl<C> JitterBackoffLayer<C> {
     /// calls are still counted by a `RetryBudgetLayer`.
     #[must_use]
     pub fn budget(mut self, budget: impl Into<Budget>) -> Self {
-        self.settings.optional_mut().budget = Some(budget.into());
+        Arc::make_mut(&mut self.settings).budget = Some(budget.into());
         self
     }
 
     /// Sends a second attempt when the first is slow. See [`Hedging`].
     #[must_use]
     pub fn hedging(mut self, hedging: Hedging) -> Self {
-        self.settings.optional_mut().hedging = Some(hedging);
+        Arc::make_mut(&mut self.settings).hedging = Some(hedging);
         self
     }
 }
@@ -100,7 +74,7 @@ where
 {
     type Response = S::Response;
     type Error = S::Error;
-    type Future = ResponseFuture<S, C, Req, C::Saved, S::Future>;
+    type Future = ResponseFuture<S, C, Req, C::Saved, S::Future, Result<S::Response, S::Error>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
@@ -108,6 +82,9 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        ResponseFuture::start(&mut self.inner, &self.layer, request)
+        let clone = self.inner.clone();
+        let (JitterBackoffLayer { settings, classifier }, ready) =
+            (self.layer.clone(), mem::replace(&mut self.inner, clone));
+        ResponseFuture::new(settings, classifier, ready, request)
     }
 }

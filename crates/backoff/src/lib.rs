@@ -57,16 +57,18 @@ mod settings;
 mod stack;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "tower")]
 mod tower_backoff;
 
 pub use future::ResponseFuture;
 pub use hedging::Hedging;
 pub use layer::{JitterBackoffLayer, JitterBackoffService};
 pub use settings::{JitterBackoff, JitterBackoffBuilder};
+#[cfg(feature = "tower")]
 pub use tower_backoff::BackoffSequence;
 
 /// The driver, for the `Dependency` preset. This is not public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::driver::{CallSpans, Driver, Host, Messages, Started, log_decision};
+    pub use crate::driver::{CallSpans, Driver, Messages, log_decision};
 }

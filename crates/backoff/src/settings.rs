@@ -6,8 +6,8 @@ use stormbreak_core::internal::{Jitter, RetryRules, ceiling, nanos, require};
 
 /// How many attempts a call gets, and how long it waits between them.
 ///
-/// It implements tower's [`MakeBackoff`](tower::retry::backoff::MakeBackoff), so that a policy for
-/// tower's own `Retry` can use it.
+/// With the `tower` feature it implements tower's `MakeBackoff`, so that a policy for tower's own
+/// `Retry` can use it.
 #[derive(Clone)]
 pub struct JitterBackoff {
     rules: RetryRules,

@@ -47,23 +47,6 @@ impl Ticket {
     pub(crate) fn is_probe(self) -> bool {
         self.probe != 0
     }
-
-    /// The ticket as one number. It must not be a probe's.
-    #[inline]
-    pub(crate) fn to_number(self) -> u64 {
-        self.generation << 2 | self.kind as u64
-    }
-
-    /// The ticket that [`to_number`](Self::to_number) gave `number` for.
-    #[inline]
-    pub(crate) fn from_number(number: u64) -> Self {
-        let kind = match number & 0b11 {
-            0 => AttemptKind::First,
-            1 => AttemptKind::Retry,
-            _ => AttemptKind::Repeat,
-        };
-        Self { generation: number >> 2, probe: 0, kind }
-    }
 }
 
 /// An attempt that failed.

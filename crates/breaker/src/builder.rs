@@ -4,9 +4,9 @@ use std::time::Duration;
 use stormbreak_core::BuildError;
 use stormbreak_core::internal::{Jitter, nanos, require};
 
-use crate::listeners::{Listener, Listeners};
 use crate::settings::{Settings, Streak};
 use crate::{BreakerChange, CircuitBreaker};
+use stormbreak_core::internal::{Listener, Listeners};
 
 const MAX_PROBES: u32 = 1024;
 
@@ -17,7 +17,7 @@ const MAX_PROBES: u32 = 1024;
 pub struct CircuitBreakerBuilder {
     pub(crate) settings: Settings,
     jitter: Jitter,
-    listeners: Vec<Arc<Listener>>,
+    listeners: Vec<Arc<Listener<BreakerChange>>>,
 }
 
 impl CircuitBreakerBuilder {

@@ -14,6 +14,16 @@ pub struct BreakerChange {
 }
 
 impl BreakerChange {
+    pub(crate) fn log(&self, dependency: Option<&str>) {
+        let (scope, from, to) = (self.scope(), self.from.as_str(), self.to.as_str());
+        if matches!(self.to, BreakerState::Open | BreakerState::ForcedOpen) {
+            let reason = self.reason.map(tracing::field::display);
+            tracing::warn!(dependency, scope, from, to, reason, "breaker opened");
+        } else {
+            tracing::info!(dependency, scope, from, to, "breaker changed");
+        }
+    }
+
     /// The state before.
     pub fn from(&self) -> BreakerState {
         self.from

@@ -2,13 +2,13 @@
 //! waiting for the lock, and an open one rejects without it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use stormbreak_core::Rejection;
 use stormbreak_core::internal::sync::{AtomicU64, Mutex, Ordering};
-use stormbreak_core::internal::{Health, Tally, Time, TimeLimit, circuit_open};
+use stormbreak_core::internal::{Health, Listeners, Tally, Time, TimeLimit};
 
 use crate::attempt::{AttemptKind, Failure, Ticket};
-use crate::listeners::Listeners;
 use crate::machine::{Machine, Totals};
 use crate::settings::Settings;
 use crate::{BreakerChange, BreakerState};
@@ -30,13 +30,13 @@ pub struct Circuit {
     rejected: Tally,
     machine: Mutex<Machine>,
     scope: Option<Arc<str>>,
-    pub(crate) listeners: Arc<Listeners>,
+    pub(crate) listeners: Arc<Listeners<BreakerChange>>,
 }
 
 impl Circuit {
     pub(crate) fn new(
         machine: Machine,
-        listeners: Arc<Listeners>,
+        listeners: Arc<Listeners<BreakerChange>>,
         scope: Option<Arc<str>>,
     ) -> Self {
         Self {
@@ -55,7 +55,7 @@ impl Circuit {
     /// Admits or rejects one attempt. The ticket must be given back to [`record`](Self::record),
     /// [`hung_up`](Self::hung_up) or [`release`](Self::release), unless the circuit no longer
     /// [`honors`](Self::honors) it.
-    #[inline(always)]
+    #[inline]
     pub fn admit(&self, now: Time, kind: AttemptKind) -> Result<Ticket, Rejection> {
         match self.status.load(Ordering::Acquire) {
             status if status & (NOT_CLOSED | COUNTS_SENT) == 0 => Ok(ordinary_ticket(status, kind)),
@@ -84,9 +84,10 @@ impl Circuit {
     }
 
     /// Counts and logs a rejection.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn reject(&self, now: Time) -> Rejection {
-        circuit_open(self.count_rejection(now))
+        let wait = Duration::from_nanos(self.count_rejection(now).unwrap_or(0));
+        Rejection::circuit_open().with_retry_after(wait)
     }
 
     /// Returns the nanoseconds until the next probe, if that is known.
@@ -107,11 +108,6 @@ impl Circuit {
         self.status.load(Ordering::Acquire) & NOT_CLOSED == 0
     }
 
-    /// How many attempts have succeeded so far. The count only grows.
-    pub fn successes(&self) -> u64 {
-        self.successes.sum()
-    }
-
     /// Whether `ticket` is still valid: the breaker has not changed since it gave the ticket out.
     #[inline]
     pub fn honors(&self, ticket: Ticket) -> bool {
@@ -119,7 +115,7 @@ impl Circuit {
     }
 
     /// Counts the outcome of an attempt that ran under `limit`.
-    #[inline(always)]
+    #[inline]
     pub fn record(&self, ticket: Ticket, health: Health, limit: &TimeLimit) {
         if health != Health::Success || ticket.is_probe() {
             return self.record_unusual(ticket, health, &{ *limit });
@@ -213,12 +209,9 @@ impl Circuit {
         for (from, to) in [(before, ticked), (ticked, after)] {
             if from != to {
                 let reason = last_reason.filter(|_| to == BreakerState::Open);
-                self.listeners.announce(&BreakerChange {
-                    from,
-                    to,
-                    scope: self.scope.clone(),
-                    reason,
-                });
+                let change = BreakerChange { from, to, scope: self.scope.clone(), reason };
+                change.log(self.listeners.name());
+                self.listeners.announce(&change);
             }
         }
         result

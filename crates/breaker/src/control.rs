@@ -1,121 +1,98 @@
 //! The breaker as a [`Control`], which is how the layer and the `Dependency` preset use it.
 
 use std::ops::Deref;
+use std::task::Waker;
 
-use stormbreak_core::Rejection;
-use stormbreak_core::control::{AttemptEnd, AttemptStart, Control};
-use stormbreak_core::internal::{Health, LateOutcome, Local, Striped, Time};
+use stormbreak_core::control::{AfterBody, AttemptEnd, AttemptStart, Control, Health, Turn};
+use stormbreak_core::internal::{Local, Striped, TimeLimit, Verdict, nanos};
+use stormbreak_core::{Rejection, Route};
 
 use crate::attempt::{AttemptKind, Ticket};
 use crate::circuit::Circuit;
-use crate::deferred::defer;
 
 /// A circuit, reached through the shared pointer `P`.
 #[derive(Debug)]
 pub struct BreakerControl<P>(pub P);
 
 /// A pointer to a circuit from which a response's body can get a share of its own.
-pub trait CircuitPointer: Deref<Target = Circuit> {
+pub trait Share {
     /// A share of the circuit.
     fn share(&self) -> Local<Circuit>;
 }
 
-impl CircuitPointer for Striped<Circuit> {
-    #[inline]
+impl Share for Striped<Circuit> {
     fn share(&self) -> Local<Circuit> {
         self.local()
     }
 }
 
-impl CircuitPointer for Local<Circuit> {
-    #[inline]
+impl Share for Local<Circuit> {
     fn share(&self) -> Self {
         self.clone()
     }
 }
 
-/// The breaker's permit for one attempt.
-#[derive(Clone, Copy, Debug)]
-pub struct Admitted {
-    ticket: Ticket,
-    wait: ClientWait,
+fn time_of(end: &AttemptEnd) -> TimeLimit {
+    TimeLimit::call(end.sent_at(), nanos(end.allowed())).within(end.ends_at())
 }
 
-impl Admitted {
-    /// The permit of an attempt that had to `wait` for the client before it was admitted.
+impl<P: Deref<Target = Circuit> + Share> Control for BreakerControl<P> {
+    type Permit = Ticket;
+
     #[inline]
-    pub(crate) fn after(self, wait: ClientWait) -> Self {
-        Self { wait, ..self }
-    }
-}
-
-/// Since when an attempt has waited for the client to be ready.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ClientWait {
-    /// `Time::NEVER` if it has not waited.
-    since: Time,
-    successes_before: u64,
-}
-
-impl ClientWait {
-    pub(crate) const NONE: Self = Self { since: Time::NEVER, successes_before: 0 };
-
-    /// Starts the wait, unless it has started.
-    pub(crate) fn start(&mut self, circuit: &Circuit, now: Time) {
-        if self.since == Time::NEVER {
-            *self = Self { since: now, successes_before: circuit.successes() };
-        }
-    }
-}
-
-impl<P: CircuitPointer> Control for BreakerControl<P> {
-    type Permit = Admitted;
-
-    #[inline(always)]
-    fn admit(&self, attempt: &AttemptStart) -> Result<Admitted, Rejection> {
-        let kind = AttemptKind::new(attempt.earlier_attempts, attempt.inherited.caller_attempt);
-        let ticket = self.0.admit(attempt.limit.started, kind)?;
-        Ok(Admitted { ticket, wait: ClientWait::NONE })
+    fn admit(&self, attempt: &AttemptStart) -> Result<Ticket, Rejection> {
+        let kind = AttemptKind::new(attempt.earlier_attempts(), attempt.caller_attempt());
+        self.0.admit(attempt.now(), kind)
     }
 
-    #[inline(always)]
-    fn record(&self, Admitted { ticket, wait }: Admitted, end: &AttemptEnd) {
-        if end.verdict.health == Health::Success {
-            return self.0.record(ticket, Health::Success, &end.limit);
+    #[inline]
+    fn turn(&self, ticket: &mut Ticket, attempt: &AttemptStart, _waker: &Waker) -> Turn {
+        if !self.0.honors(*ticket) {
+            match self.admit(attempt) {
+                Ok(new) => *ticket = new,
+                Err(rejection) => return Turn::Never(rejection),
+            }
         }
-        let (health, mut limit) = (end.verdict.health, end.limit);
-        // If nothing succeeded while the attempt waited for the client, the dependency caused that
-        // wait. It then counts as part of the attempt's time, and does not excuse a timeout.
-        if wait.since != Time::NEVER && self.0.successes() == wait.successes_before {
-            limit.started = wait.since;
-        }
-        if end.hung_up {
-            self.0.hung_up(ticket, &limit);
+        Turn::Now
+    }
+
+    #[inline]
+    fn record(&self, ticket: Ticket, end: &AttemptEnd) {
+        if end.hung_up() {
+            self.0.hung_up(ticket, &time_of(end));
         } else {
-            self.0.record(ticket, health, &limit);
+            self.0.record(ticket, end.health(), &time_of(end));
         }
     }
 
+    /// A probe succeeds at once, because a stream can last for hours and its headers already show that
+    /// the dependency is up.
+    fn record_headers(&self, ticket: Ticket, end: &AttemptEnd) -> Option<AfterBody> {
+        if ticket.is_probe() {
+            self.0.record(ticket, Health::Success, &time_of(end));
+            return None;
+        }
+        // The ramp does not wait for bodies either.
+        if !self.0.is_closed() {
+            self.0.try_note_success(end.sent_at());
+        }
+        let breaker = BreakerControl(self.0.share());
+        Some(Box::new(move |end| {
+            let Verdict { health, marked, transient, .. } = end.outcome().into();
+            if health == Health::Neutral && !marked && !transient {
+                breaker.0.answered(ticket, end.sent_at());
+            }
+            breaker.record(ticket, end);
+        }))
+    }
+
     #[inline]
-    fn release(&self, permit: Admitted) {
-        self.0.release(permit.ticket);
-    }
-
-    fn still_admits(&self, permit: &Admitted) -> bool {
-        self.0.honors(permit.ticket)
-    }
-
-    fn note_waiting(&self, permit: &mut Admitted, now: Time) {
-        permit.wait.start(&self.0, now);
-    }
-
-    #[inline(always)]
-    fn defer(&self, permit: Admitted, end: &AttemptEnd) -> Option<LateOutcome> {
-        Some(defer(self.0.share(), permit.ticket, end.limit))
+    fn release(&self, ticket: Ticket) {
+        self.0.release(ticket);
     }
 
     #[inline]
-    fn blocks_retries(&self) -> bool {
+    fn blocks_retries(&self, _route: Route) -> bool {
         !self.0.is_closed()
     }
 }

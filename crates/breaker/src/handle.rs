@@ -1,36 +1,32 @@
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use stormbreak_core::BuildError;
 use stormbreak_core::internal::sync::Mutex;
-use stormbreak_core::internal::{Jitter, Striped, Time};
+use stormbreak_core::internal::{Jitter, Listener, Listeners, Scopes, Striped, Time};
 
 use crate::circuit::Circuit;
-use crate::listeners::{Listener, Listeners};
 use crate::machine::Machine;
 use crate::settings::Settings;
-use crate::{BreakerState, CircuitBreakerBuilder};
-
-/// Room for the longest host name and a port.
-const MAX_SCOPE_BYTES: usize = 512;
-/// A full map is searched for scopes to forget at most this often.
-const SWEEP_INTERVAL: u64 = 100_000_000;
+use crate::{BreakerChange, BreakerState, CircuitBreakerBuilder};
 
 /// A circuit breaker. Clones share it.
 #[derive(Clone)]
 pub struct CircuitBreaker {
     circuit: Striped<Circuit>,
     /// `None` in the breaker of a scope.
-    scopes: Option<Arc<Mutex<Scopes>>>,
+    family: Option<Arc<Family>>,
 }
 
-struct Scopes {
-    settings: Settings,
+/// A breaker's scopes, and what a new one starts from.
+struct Family {
+    scopes: Scopes<Circuit>,
     jitter: Jitter,
-    circuits: HashMap<Arc<str>, Striped<Circuit>>,
-    forced_open: bool,
-    next_sweep: Time,
+    settings: Mutex<Settings>,
+    is_forced_open: AtomicBool,
+    /// Keeps two updates from leaving the scopes different.
+    updating: Mutex<()>,
 }
 
 impl CircuitBreaker {
@@ -39,17 +35,21 @@ impl CircuitBreaker {
         CircuitBreakerBuilder::default()
     }
 
-    pub(crate) fn new(settings: Settings, jitter: Jitter, listeners: Listeners) -> Self {
+    pub(crate) fn new(
+        settings: Settings,
+        jitter: Jitter,
+        listeners: Listeners<BreakerChange>,
+    ) -> Self {
         let machine = Machine::new(settings, jitter.clone(), Time::now());
         let circuit = Striped::new(Circuit::new(machine, Arc::new(listeners), None));
-        let scopes = Scopes {
-            settings,
+        let family = Family {
+            scopes: Scopes::new(settings.max_scopes),
             jitter,
-            circuits: HashMap::new(),
-            forced_open: false,
-            next_sweep: Time(0),
+            settings: Mutex::new(settings),
+            is_forced_open: AtomicBool::new(false),
+            updating: Mutex::new(()),
         };
-        Self { circuit, scopes: Some(Arc::new(Mutex::new(scopes))) }
+        Self { circuit, family: Some(Arc::new(family)) }
     }
 
     /// The state in which a call would find the breaker now. It is up to date even if no call has
@@ -78,13 +78,12 @@ impl CircuitBreaker {
     #[doc(hidden)]
     pub fn reconfigure(&self, builder: CircuitBreakerBuilder) -> Result<(), BuildError> {
         let settings = builder.checked_settings()?;
-        // The lock is held throughout, so that two updates cannot leave the scopes different.
-        let mut scopes = self.scopes.as_ref().map(|scopes| scopes.lock());
-        self.circuit.reconfigure(settings);
-        if let Some(scopes) = &mut scopes {
-            scopes.settings = settings;
-            scopes.circuits.values().for_each(|circuit| circuit.reconfigure(settings));
+        let _updating = self.family.as_ref().map(|family| family.updating.lock());
+        if let Some(family) = &self.family {
+            *family.settings.lock() = settings;
+            family.scopes.set_max(settings.max_scopes);
         }
+        self.circuits().for_each(|circuit| circuit.reconfigure(settings));
         Ok(())
     }
 
@@ -99,35 +98,41 @@ impl CircuitBreaker {
     }
 
     fn command(&self, forced_open: bool) {
-        let mut circuits = vec![self.circuit.clone()];
-        if let Some(scopes) = &self.scopes {
-            let mut scopes = scopes.lock();
-            scopes.forced_open = forced_open;
-            circuits.extend(scopes.circuits.values().cloned());
-        }
+        let flag = self.family.as_ref().map(|family| &family.is_forced_open);
+        flag.inspect(|flag| flag.store(forced_open, Ordering::SeqCst));
         let command = if forced_open { Machine::force_open } else { Machine::reset };
-        for circuit in circuits {
-            circuit.update(Time::now(), command);
-        }
+        self.circuits().for_each(|circuit| circuit.update(Time::now(), command));
         // A listener or another thread may have given the opposite command meanwhile, and the loop
         // above may have overwritten some of its work.
-        if self.scopes.as_ref().is_some_and(|scopes| scopes.lock().forced_open != forced_open) {
+        if flag.is_some_and(|flag| flag.load(Ordering::SeqCst) != forced_open) {
             self.command(!forced_open);
         }
+    }
+
+    fn circuits(&self) -> impl Iterator<Item = Striped<Circuit>> {
+        let scopes = self.family.as_ref().map(|family| family.scopes.all());
+        [self.circuit.clone()].into_iter().chain(scopes.unwrap_or_default())
     }
 
     /// The separate breaker for one scope, such as a host. It has this one's settings and listeners.
     ///
     /// At [`max_scopes`](CircuitBreakerBuilder::max_scopes), scopes that are not in use and have no
     /// recent failure are forgotten. If none can be forgotten, or `name` is over 512 bytes, this
-    /// returns the main breaker itself.
+    /// returns a new breaker that is not kept.
     #[must_use]
     pub fn scope(&self, name: &str) -> Self {
-        let scoped = self
-            .scopes
-            .as_ref()
-            .and_then(|scopes| scopes.lock().get(name, &self.circuit.listeners));
-        scoped.map_or_else(|| self.clone(), |circuit| Self { circuit, scopes: None })
+        let Some(family) = &self.family else { return self.clone() };
+        let create = |name| {
+            let mut machine =
+                Machine::new(*family.settings.lock(), family.jitter.clone(), Time::now());
+            if family.is_forced_open.load(Ordering::SeqCst) {
+                machine.force_open();
+            }
+            Circuit::new(machine, self.circuit.listeners.clone(), Some(name))
+        };
+        let circuit =
+            family.scopes.get(name, create, |circuit| circuit.is_forgettable(Time::now()));
+        Self { circuit, family: None }
     }
 
     #[doc(hidden)]
@@ -139,38 +144,8 @@ impl CircuitBreaker {
     /// Gives the breaker a name for the log, unless it has one. Calls `listener` on each change for
     /// as long as the caller keeps the listener alive.
     #[doc(hidden)]
-    pub fn subscribe(&self, name: &Arc<str>, listener: &Arc<Listener>) {
-        self.circuit.listeners.name.get_or_init(|| name.clone());
-        self.circuit.listeners.subscribe(listener);
-    }
-}
-
-impl Scopes {
-    fn get(&mut self, name: &str, listeners: &Arc<Listeners>) -> Option<Striped<Circuit>> {
-        if let Some(circuit) = self.circuits.get(name) {
-            return Some(circuit.clone());
-        }
-        if name.len() > MAX_SCOPE_BYTES || !self.make_room() {
-            return None;
-        }
-        let name: Arc<str> = name.into();
-        let mut machine = Machine::new(self.settings, self.jitter.clone(), Time::now());
-        if self.forced_open {
-            machine.force_open();
-        }
-        let circuit = Circuit::new(machine, listeners.clone(), Some(name.clone()));
-        Some(self.circuits.entry(name).or_insert(Striped::new(circuit)).clone())
-    }
-
-    fn make_room(&mut self) -> bool {
-        let now = Time::now();
-        if self.circuits.len() >= self.settings.max_scopes && now >= self.next_sweep {
-            self.circuits.retain(|_, circuit| circuit.is_shared() || !circuit.is_forgettable(now));
-            if self.circuits.len() >= self.settings.max_scopes {
-                self.next_sweep = now.plus(SWEEP_INTERVAL);
-            }
-        }
-        self.circuits.len() < self.settings.max_scopes
+    pub fn subscribe(&self, name: &Arc<str>, listener: &Arc<Listener<BreakerChange>>) {
+        self.circuit.listeners.subscribe(name, listener);
     }
 }
 

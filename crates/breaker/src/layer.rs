@@ -3,15 +3,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use stormbreak_core::control::{self, Control};
-use stormbreak_core::internal::{Time, nanos};
-use stormbreak_core::{Classify, ErrorMode, KeepError, WrapError};
+use stormbreak_core::control;
+use stormbreak_core::internal::{Guard, Local, Time, nanos};
+use stormbreak_core::{Classify, ErrorMode, KeepError, Rejection, WrapError};
 use tower_layer::Layer;
 use tower_service::Service;
 
+use crate::CircuitBreaker;
 use crate::circuit::Circuit;
-use crate::control::{BreakerControl, ClientWait};
-use crate::{CircuitBreaker, ResponseFuture};
+use crate::control::BreakerControl;
+
+/// The future of [`CircuitBreakerService`].
+pub type ResponseFuture<S, Req, F, C, M> =
+    control::ResponseFuture<S, Req, F, BreakerControl<Local<Circuit>>, C, M>;
 
 /// Names the scope of a request. This trait is sealed: only [`Unscoped`] and functions of the form
 /// `Fn(&Req) -> Option<String>` implement it.
@@ -101,34 +105,21 @@ impl<S, C: Clone, K: Clone, M: Clone> Layer<S> for CircuitBreakerLayer<C, K, M> 
     type Service = CircuitBreakerService<S, C, K, M>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        CircuitBreakerService {
-            inner,
-            layer: self.clone(),
-            inner_skipped: false,
-            wait: ClientWait::NONE,
-        }
+        let mut guard = Guard::new(inner, Rejection::circuit_open());
+        guard.attempt_time = self.attempt_time.unwrap_or(guard.attempt_time);
+        CircuitBreakerService { guard, layer: self.clone() }
     }
 }
 
 /// The service of [`CircuitBreakerLayer`].
+#[derive(Clone)]
 pub struct CircuitBreakerService<S, C, K = Unscoped, M = WrapError> {
-    inner: S,
+    guard: Guard<S>,
     layer: CircuitBreakerLayer<C, K, M>,
-    /// `poll_ready` found the breaker open, and said "ready" without asking the inner service.
-    inner_skipped: bool,
-    /// How long the next call has waited for the inner service.
-    wait: ClientWait,
-}
-
-impl<S: Clone, C: Clone, K: Clone, M: Clone> Clone for CircuitBreakerService<S, C, K, M> {
-    /// A clone has not been polled ready, whatever this service has.
-    fn clone(&self) -> CircuitBreakerService<S, C, K, M> {
-        self.layer.layer(self.inner.clone())
-    }
 }
 
 impl<S, C, K, M> CircuitBreakerService<S, C, K, M> {
-    stormbreak_core::inner_accessors!();
+    stormbreak_core::inner_accessors!(guard.inner);
 }
 
 impl<S, C, K, M, Req> Service<Req> for CircuitBreakerService<S, C, K, M>
@@ -141,52 +132,27 @@ where
 {
     type Response = S::Response;
     type Error = M::Error;
-    type Future = ResponseFuture<S::Future, C, M>;
+    type Future = ResponseFuture<S, Req, S::Future, C, M>;
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
         let circuit = self.layer.breaker.circuit();
-        self.inner_skipped = !self.layer.scoped && !circuit.is_closed() && is_open_now(circuit);
-        if self.inner_skipped {
+        self.guard.is_unready =
+            !self.layer.scoped && !circuit.is_closed() && circuit.is_open(Time::now());
+        if self.guard.is_unready {
             return Poll::Ready(Ok(()));
         }
-        let poll = self.inner.poll_ready(cx);
-        if poll.is_pending() && !self.layer.scoped {
-            start_waiting(&mut self.wait, circuit);
-        }
-        poll.map_err(M::inner)
+        self.guard.inner.poll_ready(cx).map_err(M::inner)
     }
 
-    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let layer = &self.layer;
         let breaker = BreakerControl(match layer.scope.scope(&request) {
             Some(name) => layer.breaker.scope(&name).circuit().local(),
             None => layer.breaker.circuit().local(),
         });
-        let wait = std::mem::replace(&mut self.wait, ClientWait::NONE);
-        let attempt = control::ResponseFuture::start(
-            breaker,
-            layer.classifier.clone(),
-            layer.attempt_time,
-            |breaker, attempt| match self.inner_skipped {
-                true => Err(breaker.0.reject(attempt.limit.started)),
-                false => breaker.admit(attempt).map(|permit| permit.after(wait)),
-            },
-            || self.inner.call(request),
-        );
-        ResponseFuture { attempt }
+        self.guard.call(breaker, layer.classifier.clone(), request)
     }
-}
-
-#[cold]
-fn is_open_now(circuit: &Circuit) -> bool {
-    circuit.is_open(Time::now())
-}
-
-#[cold]
-fn start_waiting(wait: &mut ClientWait, circuit: &Circuit) {
-    wait.start(circuit, Time::now());
 }
 
 stormbreak_core::opaque_debug!(CircuitBreakerLayer<C, K, M>);

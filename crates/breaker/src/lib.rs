@@ -86,11 +86,8 @@ mod builder;
 mod change;
 mod circuit;
 mod control;
-mod deferred;
-mod future;
 mod handle;
 mod layer;
-mod listeners;
 mod machine;
 mod settings;
 mod state;
@@ -101,9 +98,8 @@ mod tests_loom;
 
 pub use builder::CircuitBreakerBuilder;
 pub use change::{BreakerChange, OpenReason};
-pub use future::ResponseFuture;
 pub use handle::CircuitBreaker;
-pub use layer::{CircuitBreakerLayer, CircuitBreakerService, Scope, Unscoped};
+pub use layer::{CircuitBreakerLayer, CircuitBreakerService, ResponseFuture, Scope, Unscoped};
 pub use state::BreakerState;
 
 /// The circuit without a service around it, for the `Dependency` preset. Not public API.
@@ -111,5 +107,4 @@ pub use state::BreakerState;
 pub mod internal {
     pub use crate::circuit::Circuit;
     pub use crate::control::BreakerControl;
-    pub use crate::listeners::Listener;
 }

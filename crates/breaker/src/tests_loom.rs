@@ -52,10 +52,11 @@ fn racing_failures_open_it_once_and_the_listener_may_read_it() {
         let changes = Arc::new(AtomicU32::new(0));
         let breaker = hair_trigger().build().unwrap();
         let (heard, read) = (changes.clone(), breaker.clone());
-        let listener: Arc<crate::listeners::Listener> = Arc::new(move |_| {
-            assert_eq!(read.state(), Open);
-            heard.fetch_add(1, Ordering::Relaxed);
-        });
+        let listener: Arc<stormbreak_core::internal::Listener<crate::BreakerChange>> =
+            Arc::new(move |_| {
+                assert_eq!(read.state(), Open);
+                heard.fetch_add(1, Ordering::Relaxed);
+            });
         breaker.subscribe(&"model".into(), &listener);
         let [first, second] = [(); 2].map(|()| admit(&breaker, Time::now()));
         let other = on_a_thread(&breaker, move |breaker| record(breaker, first, Health::Failure));

@@ -12,7 +12,7 @@ use crate::settings::{Settings, share};
 
 /// A retry budget. Clones share it, so one budget can serve every route and several dependencies.
 ///
-/// It implements tower's [`Budget`](tower::retry::budget::Budget) trait, so a
+/// With the `tower` feature it implements tower's `Budget` trait, so a
 /// policy for tower's own `Retry` can use it. Count each call once: either call `deposit`, or put a
 /// [`RetryBudgetLayer`](crate::RetryBudgetLayer) above the `Retry`. `withdraw` cannot ask its caller
 /// to wait, so it grants only retries that may be sent at once.
@@ -148,6 +148,7 @@ impl From<RetryBudget> for Budget {
     }
 }
 
+#[cfg(feature = "tower")]
 impl tower::retry::budget::Budget for RetryBudget {
     fn deposit(&self) {
         self.count_call(Time::now());

@@ -2,10 +2,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pin_project::pin_project;
-use stormbreak_core::internal::{
-    Budget, BudgetLink, Frame, Local, Phase, Striped, Time, lend_budget, offer_budget_to_loop,
-};
-use stormbreak_core::set_context;
+use stormbreak_core::internal::{Below, Budget, BudgetLink, Frame, Local, Origin, Striped, Time};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -59,15 +56,11 @@ impl<S: Service<Req>, Req> Service<Req> for RetryBudgetService<S> {
         self.inner.poll_ready(cx)
     }
 
-    #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let above = Frame::current().stack;
-        let budget = Some(self.budget.local());
+        let unstarted = Some((Origin::here(), self.budget.local()));
         ResponseFuture {
-            inner: self.inner.call(request),
-            budget,
-            called_at: if above.phase == Phase::Calling { above.now } else { Time::NEVER },
-            is_counted: false,
+            below: Below::called(Frame::current(), || self.inner.call(request)),
+            unstarted,
         }
     }
 }
@@ -77,39 +70,34 @@ impl<S: Service<Req>, Req> Service<Req> for RetryBudgetService<S> {
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<F> {
     #[pin]
-    inner: F,
-    /// This is `None` only while it is lent to the layers below.
-    budget: Option<Local<Budget>>,
-    /// The time of the call if a layer above had read the clock, or else `Time::NEVER`.
-    called_at: Time,
-    is_counted: bool,
+    below: Below<F>,
+    unstarted: Option<(Origin, Local<Budget>)>,
 }
 
 impl<F: Future> Future for ResponseFuture<F> {
     type Output = F::Output;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let this = self.project();
-        let frame = Frame::current();
-        let serves_loop_above = frame.stack.budget == BudgetLink::Wanted;
+        let mut this = self.project();
         // The call is counted here and not in `call`, because a `Buffer` runs `call` in another task,
         // where a retry by the loop above looks like a new call.
-        if !std::mem::replace(this.is_counted, true)
-            && let Some(budget) = this.budget
-        {
+        if let Some((origin, budget)) = this.unstarted.take() {
+            let (mut frame, is_joined) = origin.capture();
+            let serves_loop_above = matches!(frame.stack.budget, BudgetLink::Wanted);
             if !serves_loop_above || frame.stack.attempt == 0 {
-                let now =
-                    if *this.called_at == Time::NEVER { Time::now() } else { *this.called_at };
-                budget.0.count_call(now);
+                budget.0.count_call(Time::now());
             }
-            if serves_loop_above {
-                offer_budget_to_loop(budget.clone());
-            }
+            frame.stack.budget = if serves_loop_above {
+                frame.heard.budget = Some(budget.clone());
+                BudgetLink::AlreadyUsed(budget)
+            } else {
+                BudgetLink::Lent(budget)
+            };
+            this.below.as_mut().start(frame, is_joined);
         }
-        set_context!(budget: if serves_loop_above { BudgetLink::AlreadyUsed } else { BudgetLink::Lent });
-        let _lent = lend_budget(this.budget);
-        this.inner.poll(cx)
+        let poll = this.below.as_mut().poll(false, cx);
+        this.below.pass_up();
+        poll
     }
 }
 

@@ -1,8 +1,9 @@
 use std::fmt;
+use std::hash::Hash;
 use std::task::{Context, Poll};
 
 use crate::control::late::LateOutcome;
-use crate::{Cause, Outcome, Overrides, Report};
+use crate::{Cause, Outcome, Overrides, Report, Route};
 
 /// What a span may say about a request.
 #[derive(Clone, Debug)]
@@ -112,6 +113,12 @@ pub trait Replay<Req> {
         outcome
     }
 
+    /// The request's route, unless its overrides name one. By default all requests share one.
+    #[inline]
+    fn route(&self, _request: &Req) -> Route {
+        Route::default()
+    }
+
     /// The overrides that the request carries.
     #[inline]
     fn overrides(&self, _request: &Req) -> Overrides {
@@ -163,6 +170,19 @@ impl<F> Classifier<F> {
     }
 }
 
+impl<F, Safe> Classifier<F, Safe> {
+    /// Names each request's [`Route`], so that the breaker and the limit hold back only the kinds of
+    /// request that are failing.
+    pub fn route_by<Req, Name, By>(self, name: By) -> Routed<Self, By>
+    where
+        Safe: Fn(&Req) -> bool,
+        By: Fn(&Req) -> Name,
+        Name: Hash,
+    {
+        Routed { classifier: self, name }
+    }
+}
+
 impl<F, Safe, Res, E> Classify<Res, E> for Classifier<F, Safe>
 where
     F: Fn(&Result<Res, E>) -> Outcome,
@@ -201,3 +221,38 @@ impl<F, Safe> fmt::Debug for Classifier<F, Safe> {
         f.debug_struct("Classifier").finish_non_exhaustive()
     }
 }
+
+/// The classifier that [`Classifier::route_by`] makes.
+#[derive(Clone, Copy)]
+pub struct Routed<C, By> {
+    classifier: C,
+    name: By,
+}
+
+impl<C: Classify<Res, E>, By, Res, E> Classify<Res, E> for Routed<C, By> {
+    fn classify(&self, result: &Result<Res, E>) -> Outcome {
+        self.classifier.classify(result)
+    }
+}
+
+impl<C: Replay<Req>, By: Fn(&Req) -> Name, Name: Hash, Req> Replay<Req> for Routed<C, By> {
+    type Saved = C::Saved;
+
+    fn is_safe(&self, request: &Req) -> bool {
+        self.classifier.is_safe(request)
+    }
+
+    fn save(&self, request: &mut Req) -> Option<C::Saved> {
+        self.classifier.save(request)
+    }
+
+    fn restore(&self, saved: &mut C::Saved) -> Option<Req> {
+        self.classifier.restore(saved)
+    }
+
+    fn route(&self, request: &Req) -> Route {
+        Route::named((self.name)(request))
+    }
+}
+
+crate::opaque_debug!(Routed<C, By>);

@@ -59,7 +59,7 @@ impl<E: Into<BoxError>> ErrorMode<E> for WrapError {
         OwnError::find(error)
     }
 
-    #[inline(always)]
+    #[inline]
     fn reported(
         mut error: Error,
         report: Option<Report>,

@@ -3,6 +3,8 @@
 //!
 //! Most programs depend on `stormbreak`, which re-exports all of this.
 
+mod attempt;
+mod budget;
 mod call_error;
 mod cause;
 mod classify;
@@ -11,6 +13,8 @@ pub mod context;
 pub mod control;
 #[cfg(any(feature = "axum", feature = "grpc"))]
 mod convert;
+mod cooperate;
+mod decision;
 mod dependency_name;
 mod engine;
 mod error;
@@ -25,9 +29,9 @@ mod outcome;
 mod overrides;
 mod priority;
 mod priority_headers;
-mod rare;
 mod rejection;
 mod report;
+mod route;
 mod shared;
 #[cfg(all(test, not(stormbreak_loom)))]
 mod tests;
@@ -37,7 +41,7 @@ mod time;
 
 pub use call_error::CallError;
 pub use cause::Cause;
-pub use classify::{Classifier, Classify, Replay};
+pub use classify::{Classifier, Classify, Replay, Routed};
 pub use error::{BoxError, BuildError, Error, ErrorKind};
 pub use error_mode::{ErrorMode, KeepError, WrapError};
 pub use outcome::{Blame, Outcome};
@@ -45,3 +49,4 @@ pub use overrides::Overrides;
 pub use priority::Priority;
 pub use rejection::Rejection;
 pub use report::{Report, StopReason};
+pub use route::Route;

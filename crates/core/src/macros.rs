@@ -13,24 +13,28 @@ macro_rules! opaque_debug {
     };
 }
 
-/// Tower's customary accessors, inside the `impl` of a service with an `inner: S` field.
+/// Tower's customary accessors, inside the `impl` of a service with an `inner: S` field, or with
+/// an `S` at the path given.
 #[macro_export]
 #[doc(hidden)]
 macro_rules! inner_accessors {
     () => {
+        $crate::inner_accessors!(inner);
+    };
+    ($($field:ident).+) => {
         /// The wrapped service.
         pub fn get_ref(&self) -> &S {
-            &self.inner
+            &self.$($field).+
         }
 
         /// The wrapped service, mutably.
         pub fn get_mut(&mut self) -> &mut S {
-            &mut self.inner
+            &mut self.$($field).+
         }
 
         /// Unwraps the service.
         pub fn into_inner(self) -> S {
-            self.inner
+            self.$($field).+
         }
     };
 }

@@ -53,34 +53,13 @@ pub struct Verdict {
     /// A hop below said not to retry.
     pub marked: bool,
     /// The dependency reported a rate limit, so its hint is about other calls too.
-    pub rate_limit: NotCompared,
+    pub rate_limit: bool,
     /// The request conflicts with another, which may be an earlier one with the same idempotency key.
     pub conflict: bool,
     /// The inner service returned a rejection of this kind.
     pub rejected: Option<ErrorKind>,
     /// The server's shortest wait, in nanoseconds.
     pub hint: u64,
-}
-
-/// A flag that `==` ignores. An HTTP 408 and an HTTP 429 both equal [`Outcome::throttled`], although
-/// only one of them is a rate limit.
-///
-/// It is stored as the sign of a zero, since `0.0 == -0.0`. A hand-written `PartialEq` would keep users
-/// from matching on an `Outcome` constant.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct NotCompared(f32);
-
-impl Eq for NotCompared {}
-
-impl NotCompared {
-    const UNSET: Self = Self(0.0);
-    const SET: Self = Self(-0.0);
-
-    /// Whether the flag is set.
-    #[inline]
-    pub fn is_set(self) -> bool {
-        self.0.is_sign_negative()
-    }
 }
 
 /// What an attempt says about the dependency.
@@ -105,12 +84,6 @@ impl Verdict {
     /// As [`Outcome::throttled`], for an answer that is about this request alone and is not a rate limit.
     pub const TRY_LATER: Self = Outcome::new(Health::Neutral, true).0;
 
-    /// Whether the attempt succeeded, and nothing more is to be learned from its response's body.
-    #[inline]
-    pub fn is_plain_success(&self) -> bool {
-        self.health == Health::Success && !self.transient && !self.marked && !self.conflict
-    }
-
     /// The verdict for a request that has an idempotency key. A conflict then means "not finished yet",
     /// if the server says when to come back or an earlier attempt `may_be_running`. Without a hint,
     /// the retry waits for a second, or for `longest_wait` nanoseconds if that is less.
@@ -126,7 +99,7 @@ impl Verdict {
 
     /// Whether the server may still be working on this failed attempt.
     pub fn may_be_running(&self) -> bool {
-        !self.never_sent && !self.rate_limit.is_set()
+        !self.never_sent && !self.rate_limit
     }
 
     /// Whether the attempt failed.
@@ -151,7 +124,7 @@ impl Outcome {
             unprocessed: false,
             reset: false,
             marked: false,
-            rate_limit: NotCompared::UNSET,
+            rate_limit: false,
             conflict: false,
             rejected: None,
             hint: 0,
@@ -194,7 +167,7 @@ impl Outcome {
     /// With [`retry_after`](Self::retry_after), it starts the shared pause, if that is turned on.
     #[inline]
     pub const fn throttled() -> Self {
-        Self(Verdict { rate_limit: NotCompared::SET, ..Verdict::TRY_LATER })
+        Self(Verdict { rate_limit: true, ..Verdict::TRY_LATER })
     }
 
     /// The connection was lost, perhaps after the request arrived.

@@ -1,4 +1,7 @@
+use std::hash::Hash;
 use std::time::Duration;
+
+use crate::Route;
 
 /// Settings for one request that differ from its dependency's.
 ///
@@ -22,8 +25,12 @@ pub struct RequestOptions {
     pub extended_deadline: u64,
     /// The nanoseconds of an inherited deadline that the call leaves unused.
     pub reserved: u64,
+    /// The route that the user has named.
+    pub route: Option<Route>,
     /// Make one attempt only.
     pub no_retry: bool,
+    /// Never send two attempts at once.
+    pub no_hedge: bool,
     /// The user says that the request is safe to repeat.
     pub safe: bool,
     /// The request is a write with an idempotency key. It may be repeated, but not hedged.
@@ -40,7 +47,9 @@ impl Overrides {
             deadline: u64::MAX,
             extended_deadline: 0,
             reserved: 0,
+            route: None,
             no_retry: false,
+            no_hedge: false,
             safe: false,
             keyed: false,
             long_stream: false,
@@ -62,6 +71,12 @@ impl Overrides {
     /// has no effect on a call that inherits no deadline.
     pub fn reserve(self, time: Duration) -> Self {
         Self(RequestOptions { reserved: crate::time::nanos(time), ..self.0 })
+    }
+
+    /// Names the call's [`Route`], so that the breaker and the limit judge it apart from calls with
+    /// other names. For HTTP and gRPC it replaces the route that the request's path would give.
+    pub fn route(self, name: impl Hash) -> Self {
+        Self(RequestOptions { route: Some(Route::named(name)), ..self.0 })
     }
 
     /// Makes one attempt only.
@@ -106,8 +121,10 @@ impl RequestOptions {
             deadline: self.deadline.min(other.deadline),
             extended_deadline: self.extended_deadline.max(other.extended_deadline),
             reserved: self.reserved.max(other.reserved),
+            route: self.route.or(other.route),
             keyed: self.keyed | other.keyed,
             no_retry: self.no_retry | other.no_retry,
+            no_hedge: self.no_hedge | other.no_hedge,
             safe: self.safe | other.safe,
             long_stream: self.long_stream | other.long_stream,
         }

@@ -23,7 +23,6 @@ struct Details {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u64)] // Whole words are quicker to copy, and an open circuit rejects many calls.
 enum Reason {
     CircuitOpen,
     /// `cut_short` means that the call had too little time for the dependency to be blamed.
@@ -32,10 +31,7 @@ enum Reason {
     },
     AttemptTimeout,
     OverLimit,
-    /// `may_wait` means that there is room for the call to wait until the pause ends.
-    Paused {
-        may_wait: bool,
-    },
+    Paused,
     Control(&'static str),
 }
 
@@ -82,6 +78,21 @@ impl Rejection {
         Self::new(Reason::Control(name))
     }
 
+    /// Makes the refusal of a circuit breaker: the dependency is down.
+    pub const fn circuit_open() -> Self {
+        Self::new(Reason::CircuitOpen)
+    }
+
+    /// Makes the refusal of a limit: too many attempts are in flight.
+    pub const fn over_limit() -> Self {
+        Self::new(Reason::OverLimit)
+    }
+
+    /// Makes the refusal of a pause: the dependency has asked its callers to wait.
+    pub const fn paused() -> Self {
+        Self::new(Reason::Paused)
+    }
+
     /// Says how long the refusal is expected to last.
     #[must_use]
     pub fn with_retry_after(self, wait: Duration) -> Self {
@@ -96,7 +107,7 @@ impl Rejection {
             Reason::Deadline { .. } => ErrorKind::DeadlineExceeded,
             Reason::AttemptTimeout => ErrorKind::AttemptTimedOut,
             Reason::OverLimit => ErrorKind::OverLimit,
-            Reason::Paused { .. } => ErrorKind::Paused,
+            Reason::Paused => ErrorKind::Paused,
             Reason::Control(_) => ErrorKind::Refused,
         }
     }
@@ -113,12 +124,6 @@ impl Rejection {
             _ => None,
         }
     }
-
-    /// The nanoseconds after which a paused attempt may be sent, or 0 if it may not wait.
-    #[inline]
-    pub(crate) fn resume_after(&self) -> u64 {
-        if self.0.reason == (Reason::Paused { may_wait: true }) { self.0.retry_after } else { 0 }
-    }
 }
 
 impl fmt::Display for Rejection {
@@ -128,31 +133,13 @@ impl fmt::Display for Rejection {
             Reason::Deadline { .. } => "deadline exceeded",
             Reason::AttemptTimeout => "attempt timed out",
             Reason::OverLimit => "too many attempts in flight",
-            Reason::Paused { .. } => "paused at the dependency's request",
+            Reason::Paused => "paused at the dependency's request",
             Reason::Control(name) => return write!(f, "refused by {name}"),
         })
     }
 }
 
 impl StdError for Rejection {}
-
-/// The breaker's refusal, which lasts for `retry_after` nanoseconds if that is known.
-#[inline]
-pub fn circuit_open(retry_after: Option<u64>) -> Rejection {
-    Rejection(Details { reason: Reason::CircuitOpen, retry_after: retry_after.unwrap_or(0) })
-}
-
-/// The limit's refusal.
-#[inline]
-pub fn over_limit() -> Rejection {
-    Rejection::new(Reason::OverLimit)
-}
-
-/// The shared pause's refusal. If the attempt `may_wait`, the call sends it after `retry_after`
-/// nanoseconds, provided that its deadline allows that.
-pub fn paused(retry_after: u64, may_wait: bool) -> Rejection {
-    Rejection(Details { reason: Reason::Paused { may_wait }, retry_after })
-}
 
 /// The end of a call's time. If it was `cut_short`, the dependency is not to blame.
 #[inline]
@@ -174,10 +161,10 @@ pub fn rejection_verdict(rejection: Rejection) -> Verdict {
     if is_blameless { Verdict { health: Health::Neutral, ..verdict } } else { verdict }
 }
 
-/// A rejection that was found in a service's error.
+/// A rejection, or the failure of another dependency, that was found in a service's error.
 #[derive(Clone, Copy, Debug)]
 pub struct OwnError {
-    rejection: Rejection,
+    rejection: Option<Rejection>,
     /// It was made by a `Dependency` that the inner service called.
     from_other_dependency: bool,
 }
@@ -189,16 +176,16 @@ impl OwnError {
             Some(boxed) => (boxed.downcast_ref::<Error>(), boxed.downcast_ref::<Rejection>()),
             None => (error.downcast_ref(), error.downcast_ref()),
         };
-        Some(Self {
-            rejection: wrapped.map_or(bare.copied(), Error::rejection)?,
-            from_other_dependency: wrapped.is_some_and(|error| error.dependency().is_some()),
-        })
+        let rejection = wrapped.map_or(bare.copied(), Error::rejection);
+        let from_other_dependency = wrapped.is_some_and(|error| error.dependency().is_some());
+        (rejection.is_some() || from_other_dependency)
+            .then_some(Self { rejection, from_other_dependency })
     }
 }
 
 /// The rejection that `error` is, if it is one.
 pub fn find_rejection(error: &dyn Any) -> Option<Rejection> {
-    OwnError::find(error).map(|own| own.rejection)
+    OwnError::find(error)?.rejection
 }
 
 /// Says what an attempt's result means. A rejection is read here, and everything else by the user's
@@ -206,7 +193,11 @@ pub fn find_rejection(error: &dyn Any) -> Option<Rejection> {
 #[inline]
 pub fn classify_result(own: Option<OwnError>, classifier: impl FnOnce() -> Outcome) -> Verdict {
     let Some(own) = own else { return classifier().0 };
-    let verdict = rejection_verdict(own.rejection);
+    let Some(rejection) = own.rejection else {
+        // The service may have done some of its work before it made the call that was not sent.
+        return Verdict { never_sent: false, unprocessed: false, ..classifier().0 };
+    };
+    let verdict = rejection_verdict(rejection);
     if own.from_other_dependency {
         // That dependency has its own breaker. Whether its failure may pass is the user's to say.
         return Verdict { health: Health::Neutral, transient: classifier().0.transient, ..verdict };

@@ -3,8 +3,7 @@ use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 use stormbreak_core::StopReason;
-use stormbreak_core::internal::{Frame, Phase, Time, report, report_progress};
-use stormbreak_core::set_context;
+use stormbreak_core::internal::{Below, Frame, Origin, Time, report};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -37,7 +36,8 @@ impl<S: Service<Req> + Clone, Req> Service<Req> for AlwaysReady<S> {
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        ReadyFuture { service: self.inner.clone(), request: Some(request), called: None }
+        let (service, below) = (self.inner.clone(), Below::new(Frame::EMPTY, None));
+        ReadyFuture { service, request: Some(request), origin: Some(Origin::here()), below }
     }
 }
 
@@ -48,8 +48,10 @@ impl<S: Service<Req> + Clone, Req> Service<Req> for AlwaysReady<S> {
 pub struct ReadyFuture<S, Req, F> {
     service: S,
     request: Option<Req>,
+    /// `None` after the first poll.
+    origin: Option<Origin>,
     #[pin]
-    called: Option<F>,
+    below: Below<F>,
 }
 
 impl<S, Req, F> Future for ReadyFuture<S, Req, F>
@@ -61,19 +63,26 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut this = self.project();
-        if this.called.is_none() {
-            let is_ready = this.service.poll_ready(cx)?.is_ready();
-            let (frame, now) = (Frame::current(), Time::now());
-            // The deadline layer above polls this future before its timer. If the time is up, it is
-            // about to reject the call, so nothing may be sent.
-            if !is_ready || now >= frame.inherited.deadline {
-                report_progress(frame.stack.call, report(0, StopReason::Deadline));
-                return Poll::Pending;
-            }
-            set_context!(phase: Phase::Calling, now: now);
-            this.called.set(this.request.take().map(|request| this.service.call(request)));
+        if let Some((frame, is_joined)) = this.origin.take().map(Origin::capture) {
+            this.below.as_mut().start(frame, is_joined);
         }
-        this.called.as_pin_mut().map_or(Poll::Pending, |called| called.poll(cx))
+        // The deadline layer above polls this future before its timer. If the time is up, it is about to
+        // reject the call, so nothing may be sent.
+        if this.request.is_some()
+            && this.service.poll_ready(cx)?.is_ready()
+            && Time::now() < this.below.frame.inherited.deadline
+            && let Some(request) = this.request.take()
+        {
+            this.below.as_mut().call(|| this.service.call(request));
+        }
+        let poll = this.below.as_mut().poll(false, cx);
+        if this.request.is_some() {
+            let heard = &mut this.below.as_mut().frame_mut().heard;
+            let unsent = Some(report(0, StopReason::Deadline));
+            (heard.own_call.report, heard.inner_calls.last_report) = (unsent, unsent);
+        }
+        this.below.pass_up();
+        poll
     }
 }
 

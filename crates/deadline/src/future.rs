@@ -1,89 +1,128 @@
 use std::marker::PhantomData;
+use std::mem;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    BudgetLink, CallId, Feedback, Frame, Listening, Membership, Phase, Time, TimeLimit, Timer,
-    progress_of, report, report_progress,
+    Below, BudgetLink, Frame, Origin, Time, TimeLimit, Timer, poll_cooperate, report, spend_budget,
 };
-use stormbreak_core::{ErrorKind, ErrorMode, StopReason, set_context};
+use stormbreak_core::{ErrorKind, ErrorMode, StopReason};
 
 /// The future of [`DeadlineService`](crate::DeadlineService).
 #[pin_project]
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<F, M> {
-    /// `None` if the deadline had passed before the call.
+    /// It has no future if the deadline had passed before the call.
     #[pin]
-    inner: Option<F>,
+    below: Below<F>,
+    /// `None` after the first poll.
+    origin: Option<Origin>,
+    limit: TimeLimit,
+    /// The nanoseconds of a per-attempt timeout, or 0 for the deadline of a whole call.
+    attempt_timeout: u64,
+    /// A control below keeps the attempt waiting, so its own time has not started.
+    is_held: bool,
+    /// An attempt timeout ends with its call, whose own deadline layer will end both.
+    shares_timer: bool,
     timer: Timer,
-    scope: Scope,
     mode: PhantomData<M>,
 }
 
-/// The time that the layer gives to what is inside it.
-struct Scope {
-    limit: TimeLimit,
-    membership: Membership,
-    /// The nanoseconds of a per-attempt timeout, or 0 for the deadline of a whole call.
-    attempt_timeout: u64,
-}
-
-impl Scope {
-    /// Whether this is an attempt timeout that ends with its call, whose deadline layer will end both.
-    #[inline]
-    fn shares_timer(&self, outer: &Frame) -> bool {
-        self.attempt_timeout != 0
-            && !self.membership.is_nested
-            && outer.stack.deadline_has_timer
-            && self.limit.ends == outer.inherited.deadline
+/// Shortens `limit` to what `frame` inherits, and makes it the time of everything inside the frame.
+fn apply(limit: &mut TimeLimit, frame: &mut Frame, per_attempt: bool, is_joined: bool) {
+    *limit = limit.within(frame.inherited.deadline);
+    let stack = &mut frame.stack;
+    (frame.inherited.deadline, stack.timer_at, stack.allowed) =
+        (limit.ends, limit.ends, limit.allowed);
+    if per_attempt {
+        return;
     }
-
-    /// Runs `work` in the context of what is inside the layer.
-    #[inline(always)]
-    fn enter<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {
-        set_context! {
-            call: self.membership.call,
-            phase: phase,
-            now: self.limit.started,
-            allowed: self.limit.allowed,
-            deadline: self.limit.ends,
-            deadline_has_timer: true,
+    stack.call_ends = limit.ends;
+    // A whole call that is made inside another call is not an attempt of that call's loop.
+    if !is_joined {
+        (stack.under_loop, stack.attempt, stack.last_cause) = (false, 0, None);
+        stack.route = Default::default();
+        if matches!(stack.budget, BudgetLink::Wanted) {
+            stack.budget = BudgetLink::None;
         }
-        // A whole call that is made inside another call is not an attempt of that call's loop.
-        let in_loop = !self.membership.is_nested || self.attempt_timeout != 0;
-        let outer = Frame::current().stack;
-        let keeps_budget = in_loop || outer.budget != BudgetLink::Wanted;
-        set_context! {
-            attempt: if in_loop { outer.attempt } else { 0 },
-            under_loop: in_loop && outer.under_loop,
-            observed: in_loop && outer.observed,
-            budget: if keeps_budget { outer.budget } else { BudgetLink::None },
-        }
-        work()
     }
 }
 
 impl<F, M> ResponseFuture<F, M> {
     /// Gives `call` `span` nanoseconds. It is not made if there is no time left.
-    #[inline]
     pub(crate) fn start(span: u64, per_attempt: bool, call: impl FnOnce() -> F) -> Self {
-        let outer = Frame::current();
-        let now = outer.stack.now();
-        let limit = match per_attempt {
-            true => TimeLimit::attempt(now, span, outer.stack.allowed().unwrap_or(u64::MAX)),
+        let (origin, mut frame, now) = (Origin::here(), Frame::current(), Time::now());
+        let mut limit = match per_attempt {
+            true => TimeLimit::attempt(now, span, frame.stack.allowed().unwrap_or(u64::MAX)),
             false => TimeLimit::call(now, span),
         };
-        let scope = Scope {
-            limit: limit.within(outer.inherited.deadline),
-            membership: Membership::on_call(&outer.stack),
+        apply(&mut limit, &mut frame, per_attempt, origin.is_in_a_call());
+        Self {
+            below: if now < limit.ends {
+                Below::called(frame, call)
+            } else {
+                Below::new(frame, None)
+            },
+            origin: Some(origin),
+            limit,
             attempt_timeout: if per_attempt { span } else { 0 },
-        };
-        if scope.limit.ends <= now {
-            return Self { inner: None, timer: Timer::default(), scope, mode: PhantomData };
+            is_held: false,
+            shares_timer: false,
+            timer: Timer::default(),
+            mode: PhantomData,
         }
-        let inner = Some(scope.enter(Phase::Calling, call));
-        Self { inner, timer: Timer::default(), scope, mode: PhantomData }
+    }
+}
+
+impl<F, M, Res, E> ResponseFuture<F, M>
+where
+    F: Future<Output = Result<Res, E>>,
+    M: ErrorMode<E>,
+{
+    fn poll_in_time(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, M::Error>> {
+        let mut this = self.project();
+        let attempts = if this.below.is_running() {
+            if let Poll::Ready(result) = this.below.as_mut().poll(false, cx) {
+                this.timer.recycle();
+                let report = this.below.frame.heard.own_call.report;
+                return Poll::Ready(
+                    result.map_err(|error| M::reported(M::inner(error), report, None)),
+                );
+            }
+            let frame = &this.below.frame;
+            let is_held = *this.attempt_timeout != 0 && frame.heard.own_call.unsent.is_some();
+            if mem::replace(this.is_held, is_held) && !is_held {
+                let TimeLimit { started, ends, allowed, .. } = *this.limit;
+                let restarted = TimeLimit::attempt(Time::now(), ends.since(started), allowed);
+                *this.limit = restarted.within(frame.stack.call_ends);
+            }
+            if is_held || *this.shares_timer {
+                return Poll::Pending;
+            }
+            ready!(this.timer.poll_until(this.limit.ends, cx));
+            let attempts = this.below.frame.heard.own_call.attempts();
+            this.below.as_mut().drop_future(false);
+            attempts
+        } else {
+            this.below.as_mut().frame_mut().heard.own_call.report =
+                Some(report(0, StopReason::Deadline));
+            ready!(poll_cooperate(cx));
+            spend_budget();
+            0
+        };
+
+        let rejection = this.limit.rejection();
+        let is_whole_call = rejection.kind() == ErrorKind::DeadlineExceeded;
+        let report = Some(report(
+            attempts,
+            if is_whole_call { StopReason::Deadline } else { StopReason::Final },
+        ));
+        let (error, heard) = (M::rejected(rejection), &mut this.below.frame_mut().heard);
+        (heard.own_call.report, heard.inner_calls.last_report) = (report, report);
+        heard.own_call.rejected = Some(rejection.kind());
+        heard.own_call.rejection_is_hidden = M::as_own(&error).is_none();
+        Poll::Ready(Err(M::reported(error, report, None)))
     }
 }
 
@@ -94,73 +133,23 @@ where
 {
     type Output = Result<Res, M::Error>;
 
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.as_mut().project();
+        if let Some(origin) = this.origin.take() {
+            // Behind a `Buffer`, this is the first that the layer sees of its caller's context.
+            let (mut frame, is_joined) = origin.capture();
+            *this.shares_timer = *this.attempt_timeout != 0
+                && frame.stack.timer_at <= this.limit.ends.min(frame.inherited.deadline);
+            apply(this.limit, &mut frame, *this.attempt_timeout != 0, is_joined);
+            this.below.start(frame, is_joined);
+        }
+        let poll = self.as_mut().poll_in_time(cx);
         let mut this = self.project();
-        let (scope, timer, outer) = (this.scope, this.timer, Frame::current());
-        // Behind a `Buffer`, this is the first that the layer sees of its caller's context.
-        scope.membership.on_poll(&outer.stack);
-        scope.limit = scope.limit.within(outer.inherited.deadline);
-        let call = scope.membership.call;
-        let mut heard = Feedback::about(call);
-        heard.attempt_timeout = scope.attempt_timeout;
-        let Some(inner) = this.inner.as_mut().as_pin_mut() else {
-            return Poll::Ready(Err(scope.time_out::<M, E>(heard, 0)));
-        };
-
-        // The result is taken apart where it lies. Moving it whole, as `Feedback::listen` would, makes
-        // the processor wait for the writes that have just made it.
-        let listening = Listening::start(call);
-        let poll = scope.enter(Phase::Polling, || inner.poll(cx));
-        listening.add_to(&mut heard);
-        if poll.is_ready() {
-            timer.recycle();
-            heard.pass_up();
+        if *this.attempt_timeout != 0 {
+            this.below.as_mut().frame_mut().heard.own_call.attempt_timeout = *this.attempt_timeout;
         }
-        match poll {
-            Poll::Ready(Ok(response)) => return Poll::Ready(Ok(response)),
-            Poll::Ready(Err(error)) => return Poll::Ready(Err(inner_error::<M, E>(error, call))),
-            Poll::Pending => {}
-        }
-        if std::mem::take(&mut heard.inner_calls.needs_timeout) {
-            scope.limit = scope.limit.within(Time::now());
-        } else if scope.shares_timer(&outer) || timer.poll_until(scope.limit.ends, cx).is_pending()
-        {
-            heard.pass_up();
-            return Poll::Pending;
-        }
-        Poll::Ready(Err(scope.drop_inner::<F, M, E>(this.inner, heard)))
-    }
-}
-
-#[cold]
-fn inner_error<M: ErrorMode<E>, E>(error: E, call: CallId) -> M::Error {
-    M::reported(M::inner(error), progress_of(call), None)
-}
-
-impl Scope {
-    /// Ends a call or an attempt whose time is up.
-    #[cold]
-    fn drop_inner<F, M: ErrorMode<E>, E>(
-        &self,
-        mut inner: Pin<&mut Option<F>>,
-        mut heard: Feedback,
-    ) -> M::Error {
-        let attempts = progress_of(heard.call).map_or(1, |progress| progress.attempts());
-        self.enter(Phase::Polling, || heard.listen(|| inner.set(None)));
-        self.time_out::<M, E>(heard, attempts)
-    }
-
-    #[cold]
-    fn time_out<M: ErrorMode<E>, E>(&self, mut heard: Feedback, attempts: u32) -> M::Error {
-        let rejection = self.limit.rejection();
-        let is_whole_call = rejection.kind() == ErrorKind::DeadlineExceeded;
-        let stop = if is_whole_call { StopReason::Deadline } else { StopReason::Final };
-        heard.rejected = Some(rejection.kind());
-        let report = report(attempts, stop);
-        report_progress(heard.call, report);
-        heard.pass_up();
-        M::reported(M::rejected(rejection), Some(report), None)
+        this.below.pass_up();
+        poll
     }
 }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
 use stormbreak_core::internal::{Health, RequestSummary, Verdict, nanos};
-use stormbreak_core::{Blame, Cause, Classify, Error, Outcome, Overrides, Replay, Report};
+use stormbreak_core::{Blame, Cause, Classify, Error, Outcome, Overrides, Replay, Report, Route};
 
 use crate::grpc_status::grpc_status_outcome;
 use crate::headers::{
@@ -115,7 +115,7 @@ impl Http {
     }
 
     /// Classifies a response, and says whether a body may follow it.
-    #[inline(always)]
+    #[inline]
     fn classify_head(&self, response: &impl HttpResponse) -> (Outcome, bool) {
         let (status, headers) = (response.status(), response.headers());
         let head = HeadSummary::read(headers);
@@ -169,12 +169,17 @@ impl Http {
 }
 
 /// Classifies a result for the preset, in which a call has not succeeded until its body has arrived.
-#[inline(always)]
+#[inline]
 pub fn judge_http<Res: HttpResponse>(http: &Http, result: &Result<Res, Error>) -> Outcome {
     let Ok(response) = result else { return http.classify(result) };
     let (outcome, may_have_body) = http.classify_head(response);
     match Verdict::from(outcome) {
-        verdict if verdict.is_plain_success() && may_have_body => {
+        verdict
+            if verdict.health == Health::Success
+                && !verdict.failed()
+                && !verdict.conflict
+                && may_have_body =>
+        {
             Verdict { health: Health::Deferred, ..verdict }.into()
         }
         _ => outcome,
@@ -299,6 +304,10 @@ impl<Req: Resend> Replay<Req> for Http {
     fn summarize(&self, request: &Req) -> Option<RequestSummary> {
         let server = request.host_and_port().map(|(host, port)| (host.to_owned(), port));
         Some(RequestSummary { method: request.method().to_string(), is_grpc: false, server })
+    }
+
+    fn route(&self, request: &Req) -> Route {
+        Route::http(request.host_and_port(), request.method().as_str(), request.path())
     }
 
     fn always_saves(&self) -> bool {

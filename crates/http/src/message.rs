@@ -27,6 +27,7 @@ pub trait HttpRequest {
     fn headers(&self) -> &HeaderMap;
     fn headers_mut(&mut self) -> &mut HeaderMap;
     fn host_and_port(&self) -> Option<(&str, u16)>;
+    fn path(&self) -> &str;
     fn overrides(&self) -> Overrides;
 }
 
@@ -101,6 +102,10 @@ impl<B> HttpRequest for Request<B> {
         Some((uri.host()?, uri.port_u16().unwrap_or(usual_port)))
     }
 
+    fn path(&self) -> &str {
+        self.uri().path()
+    }
+
     #[inline]
     fn overrides(&self) -> Overrides {
         self.extensions().get().copied().unwrap_or_default()
@@ -161,7 +166,7 @@ impl<B> HttpResponse for Response<B> {
         self.extensions_mut()
     }
 
-    #[inline(always)]
+    #[inline]
     fn bounded(self, terms: BodyTerms) -> Self::Bounded {
         let (head, body) = self.into_parts();
         Response::from_parts(head, ResponseBody::new(body, terms))

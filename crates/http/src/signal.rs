@@ -2,7 +2,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pin_project::pin_project;
-use stormbreak_core::internal::{Frame, Time, nanos};
+use stormbreak_core::internal::{Below, Frame, Origin, Stack, Time, nanos};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -83,16 +83,15 @@ impl<S: Service<Req>, Req: HttpRequest> Service<Req> for SignalService<S> {
         stamp(request.headers_mut(), deadline.left(now), attempt.max(own.retry_attempt));
         stamp_priority(request.headers_mut(), own.priority(), own.cohort);
         stamp_priority(request.headers_mut(), outer.inherited.priority, outer.inherited.cohort);
-        SignalFuture { inner: below_the_stack(|| self.inner.call(request)) }
+        let (origin, mut frame) = (Some(Origin::here()), below_the_stack(outer));
+        let inner = frame.enter(|| self.inner.call(request));
+        SignalFuture { below: Below::new(frame, Some(inner)), origin }
     }
 }
 
 /// This layer is the last of its stack, so a call made further in is to another dependency.
-fn below_the_stack<R>(work: impl FnOnce() -> R) -> R {
-    let outer = Frame::current();
-    let mut inner = Frame::outside_stack(outer.inherited);
-    inner.stack.attempt = outer.stack.attempt;
-    inner.enter(work)
+fn below_the_stack(above: Frame) -> Frame {
+    Frame { stack: Stack { attempt: above.stack.attempt, ..Stack::NONE }, ..above }
 }
 
 /// The future of [`SignalService`].
@@ -100,14 +99,22 @@ fn below_the_stack<R>(work: impl FnOnce() -> R) -> R {
 #[must_use = "futures do nothing unless polled"]
 pub struct SignalFuture<F> {
     #[pin]
-    inner: F,
+    below: Below<F>,
+    /// `None` after the first poll.
+    origin: Option<Origin>,
 }
 
 impl<F: Future> Future for SignalFuture<F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        below_the_stack(|| self.project().inner.poll(cx))
+        let mut this = self.project();
+        if let Some((frame, _)) = this.origin.take().map(Origin::capture) {
+            this.below.as_mut().start(below_the_stack(frame), false);
+        }
+        let poll = this.below.as_mut().poll(false, cx);
+        this.below.pass_up();
+        poll
     }
 }
 

@@ -72,8 +72,9 @@ impl IdempotencyKeyLayer {
     #[inline]
     fn warn_if_below_retry_loop(&self) {
         // In any other phase, the loop belongs to an enclosing call and this is a new call.
-        let stack = Frame::current().stack;
-        if stack.under_loop && stack.phase == Phase::Calling {
+        let is_below =
+            |above: &mut Frame| above.stack.under_loop && above.stack.phase == Phase::Calling;
+        if Frame::with_current(is_below) == Some(true) {
             self.warn_once();
         }
     }

@@ -7,10 +7,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stormbreak_core::Rejection;
 use stormbreak_core::control::{AttemptEnd, AttemptStart, Control};
 use stormbreak_core::internal::sync::{AtomicU64, Mutex, MutexGuard, Ordering};
-use stormbreak_core::internal::{Health, Tally, Time, over_limit};
+use stormbreak_core::internal::{Health, Tally, Time, nanos};
+use stormbreak_core::{Rejection, Route};
 
 use crate::machine::window::{Sample, Totals};
 use crate::machine::{Machine, QUICK, Transition};
@@ -122,6 +122,10 @@ impl Gate {
         }
     }
 
+    pub(crate) fn is_idle(&self, now: Time) -> bool {
+        !self.is_engaged() || now.0 >= self.idle_at.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn switch_off(&self) {
         self.update(self.machine.lock(), |machine| {
             machine.let_go(LimitReason::SwitchedOff, 0.0, 0.0)
@@ -132,7 +136,7 @@ impl Gate {
     /// Returns the value for [`Permit::in_flight`], or `None` to reject.
     #[cold]
     fn admit_adaptive(&self, attempt: &AttemptStart) -> Option<u32> {
-        let now = attempt.limit.started;
+        let now = attempt.now();
         self.refresh(now);
         let limit = self.limit.load(Ordering::Acquire);
         if limit == UNLIMITED {
@@ -151,10 +155,10 @@ impl Gate {
     }
 
     fn has_room(&self, attempt: &AttemptStart, in_flight: u64, limit: u64) -> bool {
-        let now = attempt.limit.started;
+        let now = attempt.now();
         // Retries leave the last quarter of the places to first attempts.
         let places = if attempt.is_retry() { limit - limit.div_ceil(4) } else { limit };
-        let time = attempt.limit.ends.since(now).min(self.allowed.load(Ordering::Relaxed));
+        let time = attempt.ends_at().since(now).min(self.allowed.load(Ordering::Relaxed));
         // The limit was set by callers who wait far less long, and says nothing about this one.
         let can_wait = time / 2 > self.time_limit.load(Ordering::Relaxed);
         if in_flight < places || can_wait {
@@ -172,14 +176,14 @@ impl Gate {
     #[cold]
     fn count_rejection(&self) {
         self.shared.rejections.add();
-        let (dependency, scope) = (self.shared.name(), self.scope.as_deref());
+        let (dependency, scope) = (self.shared.listeners.name(), self.scope.as_deref());
         tracing::debug!(dependency, scope, "attempt over the limit");
     }
 
-    #[inline(always)]
+    #[inline]
     fn reject(&self) -> Rejection {
         self.count_rejection();
-        over_limit()
+        Rejection::over_limit()
     }
 
     #[cold]
@@ -239,7 +243,7 @@ impl Gate {
         time.0.wrapping_sub(self.origin.0).cast_signed() as f64 / 1e9
     }
 
-    #[inline(always)]
+    #[inline]
     fn end(&self, permit: Permit, succeeded: bool) {
         if succeeded {
             self.attempts.add_to(SUCCEEDED);
@@ -255,9 +259,9 @@ impl Gate {
 impl Control for Gate {
     type Permit = Permit;
 
-    #[inline(always)]
+    #[inline]
     fn admit(&self, attempt: &AttemptStart) -> Result<Permit, Rejection> {
-        let admitted = attempt.limit.started;
+        let admitted = attempt.now();
         let needs_a_look =
             self.is_engaged() || admitted.0 >= self.next_sample.load(Ordering::Relaxed);
         let in_flight = match needs_a_look && self.shared.is_adaptive() {
@@ -273,9 +277,9 @@ impl Control for Gate {
         Ok(Permit { admitted, in_flight, place })
     }
 
-    #[inline(always)]
+    #[inline]
     fn record(&self, permit: Permit, end: &AttemptEnd) {
-        let health = end.verdict.health;
+        let health = end.health();
         let succeeded = end.is_success() || health == Health::Replayed;
         self.end(permit, succeeded);
         // An error says nothing about the queue, however long it took.
@@ -283,8 +287,8 @@ impl Control for Gate {
             self.measure(
                 permit.admitted,
                 permit.in_flight,
-                end.limit.ends,
-                end.limit.allowed,
+                end.ends_at(),
+                nanos(end.allowed()),
                 !succeeded,
             );
         }
@@ -296,7 +300,7 @@ impl Control for Gate {
     }
 
     #[inline]
-    fn blocks_hedges(&self) -> bool {
+    fn blocks_hedges(&self, _route: Route) -> bool {
         self.is_engaged()
     }
 }

@@ -1,18 +1,11 @@
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use stormbreak_core::BuildError;
-use stormbreak_core::internal::sync::Mutex;
-use stormbreak_core::internal::{Striped, Time, require};
+use stormbreak_core::internal::{Listener, Scopes, Striped, Time, require};
 
-use crate::InFlightLimitBuilder;
 use crate::gate::{Gate, to_usize};
-use crate::shared::{Listener, Shared, UNLIMITED};
-
-/// Room for the longest host name and a port.
-const MAX_SCOPE_BYTES: usize = 512;
-/// A full map is searched for scopes to forget at most once in this many nanoseconds.
-const SWEEP_INTERVAL: u64 = 100_000_000;
+use crate::shared::{Shared, UNLIMITED};
+use crate::{InFlightLimitBuilder, LimitChange};
 
 /// A limit on the attempts in flight to one dependency. Clones share it.
 #[derive(Clone)]
@@ -24,13 +17,7 @@ pub struct InFlightLimit {
 /// A limit and all of its scopes.
 struct Family {
     main: Striped<Gate>,
-    max_scopes: usize,
-    scopes: Mutex<Scopes>,
-}
-
-struct Scopes {
-    gates: HashMap<Arc<str>, Striped<Gate>>,
-    next_sweep: Time,
+    scopes: Scopes<Gate>,
 }
 
 impl InFlightLimit {
@@ -41,14 +28,14 @@ impl InFlightLimit {
 
     pub(crate) fn new(shared: Shared, max_scopes: usize) -> Self {
         let gate = Striped::new(Gate::new(Arc::new(shared), None));
-        let scopes = Mutex::new(Scopes { gates: HashMap::new(), next_sweep: Time(0) });
-        Self { gate: gate.clone(), family: Arc::new(Family { main: gate, max_scopes, scopes }) }
+        let scopes = Scopes::new(max_scopes);
+        Self { gate: gate.clone(), family: Arc::new(Family { main: gate, scopes }) }
     }
 
     /// The limit's state now. On a handle that is not a scope, it covers the scopes too.
     pub fn snapshot(&self) -> LimitSnapshot {
         let is_main = Arc::ptr_eq(self.gate.arc(), self.family.main.arc());
-        let scopes = if is_main { self.family.scopes() } else { Vec::new() };
+        let scopes = if is_main { self.family.scopes.all() } else { Vec::new() };
         let (gates, now) = (|| scopes.iter().chain([&self.gate]), Time::now());
         gates().for_each(|gate| gate.refresh(now));
         LimitSnapshot {
@@ -105,7 +92,7 @@ impl InFlightLimit {
     pub fn let_go_unless_adaptive(&self) {
         if !self.is_adaptive() {
             self.family.main.switch_off();
-            self.family.scopes().iter().for_each(|gate| gate.switch_off());
+            self.family.scopes.all().iter().for_each(|gate| gate.switch_off());
         }
     }
 
@@ -113,10 +100,11 @@ impl InFlightLimit {
     /// does not limit the others. All of them share the fixed limit and the listeners.
     ///
     /// At [`max_scopes`](InFlightLimitBuilder::max_scopes), scopes that are neither in use nor engaged
-    /// are forgotten. If none can be, or `name` is over 512 bytes, the answer is the main limit.
+    /// are forgotten. If none can be, or `name` is over 512 bytes, the answer is a new scope that is not kept.
     #[must_use]
     pub fn scope(&self, name: &str) -> Self {
-        let gate = self.family.scope(name).unwrap_or_else(|| self.family.main.clone());
+        let create = |name| Gate::new(self.gate.shared.clone(), Some(name));
+        let gate = self.family.scopes.get(name, create, |gate| gate.is_idle(Time::now()));
         Self { gate, family: self.family.clone() }
     }
 
@@ -128,47 +116,8 @@ impl InFlightLimit {
 
     /// Names the limit in logs, unless it has a name, and calls `listener` while that lives.
     #[doc(hidden)]
-    pub fn subscribe(&self, name: &Arc<str>, listener: &Arc<Listener>) {
-        self.gate.shared.subscribe(name, Arc::downgrade(listener));
-    }
-}
-
-impl Family {
-    fn scopes(&self) -> Vec<Striped<Gate>> {
-        self.scopes.lock().gates.values().cloned().collect()
-    }
-
-    fn scope(&self, name: &str) -> Option<Striped<Gate>> {
-        if let Some(gate) = self.scopes.lock().gates.get(name) {
-            return Some(gate.clone());
-        }
-        if name.len() > MAX_SCOPE_BYTES {
-            return None;
-        }
-        self.sweep_if_full();
-        let gates = &mut self.scopes.lock().gates;
-        let has_room = gates.len() < self.max_scopes || gates.contains_key(name);
-        let new = |name: &Arc<str>| Gate::new(self.main.shared.clone(), Some(name.clone()));
-        has_room
-            .then(|| gates.entry(name.into()).or_insert_with_key(|name| Striped::new(new(name))))
-            .cloned()
-    }
-
-    fn sweep_if_full(&self) {
-        let (now, mut scopes) = (Time::now(), self.scopes.lock());
-        if scopes.gates.len() < self.max_scopes || now < scopes.next_sweep {
-            return;
-        }
-        scopes.gates.retain(|_, gate| gate.is_shared() || gate.is_engaged());
-        if scopes.gates.len() < self.max_scopes {
-            return;
-        }
-        scopes.next_sweep = now.plus(SWEEP_INTERVAL);
-        let engaged: Vec<_> = scopes.gates.values().filter(|it| it.is_engaged()).cloned().collect();
-        drop(scopes);
-        // Those that nobody calls any more let go now, and the next sweep forgets them. This may run
-        // listeners, so it cannot be done under the lock.
-        engaged.iter().for_each(|gate| gate.refresh(now));
+    pub fn subscribe(&self, name: &Arc<str>, listener: &Arc<Listener<LimitChange>>) {
+        self.gate.shared.listeners.subscribe(name, listener);
     }
 }
 

@@ -1,12 +1,17 @@
 use std::marker::PhantomData;
 use std::task::{Context, Poll};
 
-use stormbreak_core::control::{self, Control};
-use stormbreak_core::{Classify, ErrorMode, KeepError, WrapError};
+use stormbreak_core::control;
+use stormbreak_core::internal::{Guard, Local};
+use stormbreak_core::{Classify, ErrorMode, KeepError, Rejection, WrapError};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{InFlightLimit, ResponseFuture};
+use crate::InFlightLimit;
+use crate::gate::Gate;
+
+/// The future of [`InFlightLimitService`].
+pub type ResponseFuture<S, Req, F, C, M> = control::ResponseFuture<S, Req, F, Local<Gate>, C, M>;
 
 /// Guards a service with an [`InFlightLimit`]. It goes below the retry loop and the circuit breaker,
 /// so that it sees each attempt that is really sent. With no `DeadlineLayer` above it, it assumes that
@@ -36,19 +41,22 @@ impl<S, C: Clone, M: Clone> Layer<S> for InFlightLimitLayer<C, M> {
     type Service = InFlightLimitService<S, C, M>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        InFlightLimitService { inner, layer: self.clone() }
+        InFlightLimitService {
+            guard: Guard::new(inner, Rejection::over_limit()),
+            layer: self.clone(),
+        }
     }
 }
 
 /// The service of [`InFlightLimitLayer`].
 #[derive(Clone)]
 pub struct InFlightLimitService<S, C, M = WrapError> {
-    inner: S,
+    guard: Guard<S>,
     layer: InFlightLimitLayer<C, M>,
 }
 
 impl<S, C, M> InFlightLimitService<S, C, M> {
-    stormbreak_core::inner_accessors!();
+    stormbreak_core::inner_accessors!(guard.inner);
 }
 
 impl<S, C, M, Req> Service<Req> for InFlightLimitService<S, C, M>
@@ -60,19 +68,16 @@ where
 {
     type Response = S::Response;
     type Error = M::Error;
-    type Future = ResponseFuture<S::Future, C, M>;
+    type Future = ResponseFuture<S, Req, S::Future, C, M>;
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
-        self.inner.poll_ready(cx).map_err(M::inner)
+        self.guard.inner.poll_ready(cx).map_err(M::inner)
     }
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let (gate, classifier) = (self.layer.limit.gate().local(), self.layer.classifier.clone());
-        let call = || self.inner.call(request);
-        let attempt = control::ResponseFuture::start(gate, classifier, None, Control::admit, call);
-        ResponseFuture { attempt }
+        self.guard.call(self.layer.limit.gate().local(), self.layer.classifier.clone(), request)
     }
 }
 

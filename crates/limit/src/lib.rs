@@ -49,7 +49,6 @@
 //! | `attempt over the limit` | debug | `dependency`, `scope` |
 
 mod change;
-mod future;
 mod gate;
 mod handle;
 mod layer;
@@ -62,14 +61,12 @@ mod tests;
 mod tests_loom;
 
 pub use change::{LimitChange, LimitReason};
-pub use future::ResponseFuture;
 pub use handle::{InFlightLimit, LimitSnapshot};
-pub use layer::{InFlightLimitLayer, InFlightLimitService};
+pub use layer::{InFlightLimitLayer, InFlightLimitService, ResponseFuture};
 pub use settings::InFlightLimitBuilder;
 
 /// The limit without a service around it, for the `Dependency` preset. Not public API.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::gate::{Gate, Permit};
-    pub use crate::shared::Listener;
 }

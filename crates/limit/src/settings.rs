@@ -2,8 +2,9 @@ use std::sync::Arc;
 
 use stormbreak_core::BuildError;
 
-use crate::shared::{Listener, Shared};
+use crate::shared::Shared;
 use crate::{InFlightLimit, LimitChange};
+use stormbreak_core::internal::Listener;
 
 /// Builds an [`InFlightLimit`]. The [crate's page](crate) has the defaults.
 #[derive(Clone)]
@@ -12,7 +13,7 @@ pub struct InFlightLimitBuilder {
     is_adaptive: bool,
     max_in_flight: Option<usize>,
     max_scopes: usize,
-    listeners: Vec<Arc<Listener>>,
+    listeners: Vec<Arc<Listener<LimitChange>>>,
 }
 
 impl Default for InFlightLimitBuilder {

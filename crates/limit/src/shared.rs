@@ -1,17 +1,14 @@
 //! What all the scopes of one limit have in common: the fixed limit, the switch and the listeners.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
 
-use stormbreak_core::internal::sync::{AtomicU64, Mutex, Ordering};
-use stormbreak_core::internal::{Tally, contain_panic};
+use stormbreak_core::internal::sync::{AtomicU64, Ordering};
+use stormbreak_core::internal::{Listener, Listeners, Tally};
 
 use crate::LimitChange;
 
 /// Stands for "no limit" in an atomic.
 pub(crate) const UNLIMITED: u64 = u64::MAX;
-
-/// Hears that the adaptive limit has engaged or let go.
-pub type Listener = dyn Fn(&LimitChange) + Send + Sync;
 
 pub(crate) struct Shared {
     /// 1 or 0.
@@ -21,22 +18,17 @@ pub(crate) struct Shared {
     /// this is one counter for all cores.
     places_taken: AtomicU64,
     pub(crate) rejections: Tally,
-    name: OnceLock<Arc<str>>,
-    listeners: Vec<Arc<Listener>>,
-    /// One for each live `Dependency` that uses the limit.
-    subscribers: Mutex<Vec<Weak<Listener>>>,
+    pub(crate) listeners: Listeners<LimitChange>,
 }
 
 impl Shared {
-    pub(crate) fn new(is_adaptive: bool, listeners: Vec<Arc<Listener>>) -> Self {
+    pub(crate) fn new(is_adaptive: bool, listeners: Vec<Arc<Listener<LimitChange>>>) -> Self {
         Self {
             is_adaptive: AtomicU64::new(is_adaptive.into()),
             max_in_flight: AtomicU64::new(UNLIMITED),
             places_taken: AtomicU64::new(0),
             rejections: Tally::default(),
-            name: OnceLock::new(),
-            listeners,
-            subscribers: Mutex::new(Vec::new()),
+            listeners: Listeners::new(listeners),
         }
     }
 
@@ -68,24 +60,9 @@ impl Shared {
         self.places_taken.fetch_sub(1, Ordering::Release);
     }
 
-    pub(crate) fn name(&self) -> Option<&str> {
-        self.name.get().map(|name| &**name)
-    }
-
-    pub(crate) fn subscribe(&self, name: &Arc<str>, subscriber: Weak<Listener>) {
-        self.name.get_or_init(|| name.clone());
-        let mut subscribers = self.subscribers.lock();
-        subscribers.retain(|subscriber| subscriber.strong_count() > 0);
-        subscribers.push(subscriber);
-    }
-
     /// Must be called with no lock held, since a listener may use the limit.
     pub(crate) fn announce(&self, change: &LimitChange) {
-        change.log(self.name());
-        let subscribers: Vec<_> =
-            self.subscribers.lock().iter().filter_map(Weak::upgrade).collect();
-        for listener in subscribers.iter().chain(&self.listeners) {
-            contain_panic(|| listener(change));
-        }
+        change.log(self.listeners.name());
+        self.listeners.announce(change);
     }
 }

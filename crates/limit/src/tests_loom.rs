@@ -11,7 +11,7 @@ use crate::gate::Permit;
 const SECOND: u64 = 1_000_000_000;
 
 fn admit(limit: &InFlightLimit, time: TimeLimit) -> Option<Permit> {
-    limit.gate().admit(&AttemptStart::new(time, 0, Frame::current().inherited)).ok()
+    limit.gate().admit(&AttemptStart::new(time, &Frame::EMPTY, true)).ok()
 }
 
 /// Records `count` of the ten timeouts that engage the limit, and returns a way to record the next.
@@ -22,7 +22,10 @@ fn time_out(limit: &InFlightLimit, count: u64) -> impl FnOnce() + use<> {
         .map(|n| {
             let (limit, permit) = (limit.clone(), admit(limit, sent(n)).unwrap());
             move || {
-                limit.gate().record(permit, &AttemptEnd::new(sent(n), Outcome::timeout().into()))
+                limit.gate().record(
+                    permit,
+                    &AttemptEnd::new(sent(n), Outcome::timeout().into(), Default::default()),
+                )
             }
         })
         .collect();

@@ -36,8 +36,7 @@ impl SharedPauseBuilder {
     }
 
     /// How many calls may wait for a pause to end, in each scope. Further calls fail at once, and with
-    /// 0 every call does. A waiting call that is dropped is counted until the time when it would have
-    /// been sent.
+    /// 0 every call does.
     pub fn max_waiting(mut self, calls: usize) -> Self {
         self.settings.max_waiting = calls;
         self

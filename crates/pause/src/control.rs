@@ -1,11 +1,12 @@
 //! The pause as a [`Control`], which is how the layer and the `Dependency` preset use it.
 
+use std::task::Waker;
 use std::time::Duration;
 
-use stormbreak_core::Rejection;
-use stormbreak_core::control::{AttemptEnd, AttemptStart, Control};
-use stormbreak_core::internal::Time;
+use stormbreak_core::control::{AttemptEnd, AttemptStart, Control, Time, Turn};
 use stormbreak_core::internal::sync::{AtomicU64, Mutex, Ordering};
+use stormbreak_core::internal::{TIMER_TICK, nanos};
+use stormbreak_core::{Rejection, Route};
 
 use crate::machine::Machine;
 
@@ -61,30 +62,56 @@ impl PauseControl {
 }
 
 impl Control for PauseControl {
-    type Permit = ();
+    /// When a waiting attempt is to be released.
+    type Permit = Option<Time>;
 
-    #[inline(always)]
-    fn admit(&self, attempt: &AttemptStart) -> Result<(), Rejection> {
-        if self.idle_at.load(Ordering::Relaxed) == IDLE {
-            return Ok(());
+    #[inline]
+    fn admit(&self, _attempt: &AttemptStart) -> Result<Option<Time>, Rejection> {
+        Ok(None)
+    }
+
+    /// A call that arrives after the pause has ended is sent at once, even while others are still being
+    /// released. Holding it back would only add to the number of calls that have to be released.
+    fn turn(&self, release_at: &mut Option<Time>, attempt: &AttemptStart, _waker: &Waker) -> Turn {
+        let now = attempt.now();
+        let until = |at: Time| Turn::After(Duration::from_nanos(at.since(now)));
+        match *release_at {
+            None if self.idle_at.load(Ordering::Relaxed) == IDLE => return Turn::Now,
+            Some(at) if now < at => return until(at),
+            _ => {}
         }
-        let (now, call_ends) = (attempt.limit.started, attempt.call_ends);
-        self.update(now, move |machine| machine.admit(now, call_ends))
+        self.update(now, |machine| {
+            let remaining = machine.remaining(now);
+            if remaining == 0 {
+                release_at.take().inspect(|_| machine.leave());
+                return Turn::Now;
+            }
+            let slack = attempt.may_wait_until().since(now.plus(remaining).plus(TIMER_TICK));
+            match machine.wait(slack, release_at.is_some()) {
+                Some(at) => until(*release_at.insert(at)),
+                None => Turn::Never(
+                    Rejection::paused().with_retry_after(Duration::from_nanos(remaining)),
+                ),
+            }
+        })
     }
 
     #[inline]
-    fn record(&self, (): (), end: &AttemptEnd) {
-        if end.verdict.hint > 0 && end.verdict.rate_limit.is_set() {
-            self.pause(end.verdict.hint);
+    fn record(&self, permit: Option<Time>, end: &AttemptEnd) {
+        self.release(permit);
+        if let Some(hint) = end.rate_limited_for().filter(|hint| !hint.is_zero()) {
+            self.pause(nanos(hint));
         }
     }
 
-    fn still_admits(&self, (): &()) -> bool {
-        self.remaining() == 0
+    #[inline]
+    fn release(&self, release_at: Option<Time>) {
+        if release_at.is_some() {
+            self.machine.lock().leave();
+        }
     }
 
-    #[inline]
-    fn blocks_hedges(&self) -> bool {
+    fn blocks_hedges(&self, _route: Route) -> bool {
         self.is_holding_calls()
     }
 }

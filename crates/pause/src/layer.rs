@@ -1,12 +1,18 @@
 use std::marker::PhantomData;
 use std::task::{Context, Poll};
 
-use stormbreak_core::control::{self, Control};
-use stormbreak_core::{Classify, ErrorMode, KeepError, WrapError};
+use stormbreak_core::control;
+use stormbreak_core::internal::{Guard, Local};
+use stormbreak_core::{Classify, ErrorMode, KeepError, Rejection, WrapError};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{ResponseFuture, SharedPause};
+use crate::SharedPause;
+use crate::control::PauseControl;
+
+/// The future of [`SharedPauseService`].
+pub type ResponseFuture<S, Req, F, C, M> =
+    control::ResponseFuture<S, Req, F, Local<PauseControl>, C, M>;
 
 /// Chooses the pause for a request. This trait is sealed: it is [`Unscoped`], or a
 /// `Fn(&Req) -> Option<String>`.
@@ -39,10 +45,8 @@ mod sealed {
 /// Holds back attempts while a [`SharedPause`] lasts, and starts a pause when an attempt meets a rate
 /// limit.
 ///
-/// Put it below a `JitterBackoffLayer` or a `Dependency`'s layer, with no `Buffer` in between. That
-/// layer does the waiting, and then sends its saved copy of the request. A call fails at once with
-/// `ErrorKind::Paused` if there is no such layer, or if it has no copy because retries are off or the
-/// request cannot be copied.
+/// Put it below a `JitterBackoffLayer` or a `Dependency`'s layer, with no `Buffer` in between. With no
+/// such layer above it, a call does not wait, and fails at once with `ErrorKind::Paused`.
 ///
 /// It refuses in `call`, never in `poll_ready`.
 #[derive(Clone)]
@@ -79,19 +83,19 @@ impl<S, C: Clone, K: Clone, M: Clone> Layer<S> for SharedPauseLayer<C, K, M> {
     type Service = SharedPauseService<S, C, K, M>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        SharedPauseService { inner, layer: self.clone() }
+        SharedPauseService { guard: Guard::new(inner, Rejection::paused()), layer: self.clone() }
     }
 }
 
 /// The service of [`SharedPauseLayer`].
 #[derive(Clone)]
 pub struct SharedPauseService<S, C, K = Unscoped, M = WrapError> {
-    inner: S,
+    guard: Guard<S>,
     layer: SharedPauseLayer<C, K, M>,
 }
 
 impl<S, C, K, M> SharedPauseService<S, C, K, M> {
-    stormbreak_core::inner_accessors!();
+    stormbreak_core::inner_accessors!(guard.inner);
 }
 
 impl<S, C, K, M, Req> Service<Req> for SharedPauseService<S, C, K, M>
@@ -103,11 +107,11 @@ where
 {
     type Response = S::Response;
     type Error = M::Error;
-    type Future = ResponseFuture<S::Future, C, M>;
+    type Future = ResponseFuture<S, Req, S::Future, C, M>;
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
-        self.inner.poll_ready(cx).map_err(M::inner)
+        self.guard.inner.poll_ready(cx).map_err(M::inner)
     }
 
     #[inline]
@@ -117,14 +121,7 @@ where
             Some(name) => pause.scope(&name).control().local(),
             None => pause.control().local(),
         };
-        let (classifier, send) = (classifier.clone(), || self.inner.call(request));
-        ResponseFuture(control::ResponseFuture::start(
-            pause,
-            classifier,
-            None,
-            Control::admit,
-            send,
-        ))
+        self.guard.call(pause, classifier.clone(), request)
     }
 }
 

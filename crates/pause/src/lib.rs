@@ -64,15 +64,13 @@
 
 mod builder;
 mod control;
-mod future;
 mod handle;
 mod layer;
 mod machine;
 
 pub use builder::SharedPauseBuilder;
-pub use future::ResponseFuture;
 pub use handle::SharedPause;
-pub use layer::{Scope, SharedPauseLayer, SharedPauseService, Unscoped};
+pub use layer::{ResponseFuture, Scope, SharedPauseLayer, SharedPauseService, Unscoped};
 
 /// The items that the `stormbreak` crate needs. This is not public API.
 #[doc(hidden)]

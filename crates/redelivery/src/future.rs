@@ -4,9 +4,9 @@ use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    CallId, Feedback, Grant, InnerCalls, Verdict, find_rejection, watch_reports,
+    Frame, Grant, InnerCalls, Verdict, find_rejection, poll_cooperate, spend_budget,
 };
-use stormbreak_core::{Classify, ErrorKind, Outcome, Rejection, Report, StopReason};
+use stormbreak_core::{Classify, ErrorKind, Outcome, Rejection, StopReason};
 
 use crate::policy::Ended;
 use crate::{Action, Decision, RedeliveryLayer};
@@ -29,9 +29,8 @@ enum State<F: Future, C> {
         layer: RedeliveryLayer<C>,
         count: u32,
         grant: Option<Grant>,
-        heard: Feedback,
-        /// The report of the handler's most recent call.
-        last_report: Option<Report>,
+        /// The handler's context, which is captured at the first poll.
+        frame: Option<Frame>,
     },
     Refused(Action),
 }
@@ -40,16 +39,14 @@ impl<F: Future, C: Clone> ResponseFuture<F, C> {
     pub(crate) fn start(layer: &RedeliveryLayer<C>, count: u32, call: impl FnOnce() -> F) -> Self {
         let state = match layer.policy.admit(count) {
             Ok(grant) => {
-                let mut heard = Feedback::about(CallId::NONE);
-                let handler = layer.policy.context(count).listen(&mut heard, call);
+                let handler = layer.policy.context(count).enter(call);
                 State::Handling {
                     handler,
                     result: None,
                     layer: layer.clone(),
                     count,
                     grant,
-                    heard,
-                    last_report: None,
+                    frame: None,
                 }
             }
             Err(action) => State::Refused(action),
@@ -68,22 +65,16 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         Poll::Ready(Ok(match self.project().state.project() {
-            StateProjection::Refused(action) => Decision { action: *action, result: None },
-            StateProjection::Handling {
-                handler,
-                result,
-                layer,
-                count,
-                grant,
-                heard,
-                last_report,
-            } => {
-                let context = layer.policy.context(*count);
+            StateProjection::Refused(action) => {
+                ready!(poll_cooperate(cx));
+                spend_budget();
+                Decision { action: *action, result: None }
+            }
+            StateProjection::Handling { handler, result, layer, count, grant, frame } => {
+                let frame = frame.get_or_insert_with(|| layer.policy.context(*count));
                 let handled = match result {
                     Some(handled) => handled,
-                    None => result.insert(ready!(watch_reports(last_report, || {
-                        context.listen(heard, || handler.poll(cx))
-                    }))),
+                    None => result.insert(ready!(frame.enter(|| handler.poll(cx)))),
                 };
                 let rejection = handled.as_ref().err().and_then(|error| find_rejection(error));
                 let outcome = match rejection {
@@ -91,7 +82,7 @@ where
                         .retry_after(rejection.retry_after().unwrap_or_default()),
                     None => ready!(layer.classifier.poll_classify(handled, cx)),
                 };
-                let ended = judge(outcome, rejection, &heard.inner_calls, *last_report);
+                let ended = judge(outcome, rejection, &frame.heard.inner_calls);
                 let action = layer.policy.conclude(*count, grant.take(), &ended);
                 Decision { action, result: result.take() }
             }
@@ -101,13 +92,8 @@ where
 
 /// Combines the handler's result with what its calls reported. The result alone is not enough,
 /// because an error of the user's own type can hide a rejection.
-fn judge(
-    outcome: Outcome,
-    rejection: Option<Rejection>,
-    heard: &InnerCalls,
-    last_report: Option<Report>,
-) -> Ended {
-    let stop = last_report.map(|report| report.stop());
+fn judge(outcome: Outcome, rejection: Option<Rejection>, heard: &InnerCalls) -> Ended {
+    let stop = heard.last_report.map(|report| report.stop());
     let in_error = rejection.filter(|rejection| rejection.kind() == ErrorKind::CircuitOpen);
     let refused = heard.refused.or(in_error.map(|_| StopReason::CircuitOpen));
     let held_by = refused

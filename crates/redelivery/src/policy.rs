@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use stormbreak_core::internal::{Budget, Frame, Grant, Inherited, Jitter, Time, ceiling};
+use stormbreak_core::internal::{Budget, Frame, Grant, Jitter, Time, ceiling};
 use stormbreak_core::{Blame, StopReason};
-use tower::retry::budget::Budget as Deposit;
 
 use crate::streak::Streak;
 use crate::{Action, ParkReason};
@@ -19,9 +18,7 @@ pub(crate) struct Policy {
     pub(crate) max_hint: u64,
     pub(crate) hold: u64,
     pub(crate) jitter: Jitter,
-    // The same budget twice: one handle counts calls, and the other grants retries.
-    pub(crate) calls: Arc<dyn Deposit + Send + Sync>,
-    pub(crate) retries: Budget,
+    pub(crate) budget: Budget,
     pub(crate) streak: Arc<Mutex<Streak>>,
 }
 
@@ -46,7 +43,7 @@ impl Policy {
         if count == 1 {
             return Ok(None);
         }
-        let grant = self.retries.clone().grant(Time::now(), 0);
+        let grant = self.budget.clone().grant(Time::now(), 0);
         let mut grant =
             grant.ok_or_else(|| self.hold(count - 1, 0, StopReason::Budget.as_str()))?;
         grant.set_sent(true);
@@ -56,10 +53,10 @@ impl Policy {
     /// The context in which the handler runs. Its calls are marked as retries when the message is
     /// a redelivery, so that neither they nor the hops below them retry again.
     pub(crate) fn context(&self, count: u32) -> Frame {
-        let mut inherited = Inherited::current();
+        let Frame { mut inherited, hop, .. } = Frame::current();
         inherited.loop_above_retries |= self.deliveries > 1;
         inherited.caller_attempt = inherited.caller_attempt.max(count - 1);
-        Frame::outside_stack(inherited)
+        Frame::outside_stack(inherited, hop)
     }
 
     /// Updates the budget, and says what to do with the message.
@@ -80,7 +77,7 @@ impl Policy {
 
         // A first delivery that does not count comes back as a first delivery, and is a call then.
         if count == 1 && counts {
-            self.calls.deposit();
+            self.budget.0.count_call(Time::now());
         }
         // A redelivery that succeeds returns its retry. If it did not, a backlog with no new messages
         // behind it could drain no faster than the budget's floor.

@@ -3,7 +3,6 @@ use std::time::Duration;
 
 use stormbreak_core::BuildError;
 use stormbreak_core::internal::{Budget, Jitter, nanos, require};
-use tower::retry::budget::Budget as Deposit;
 
 use crate::RedeliveryLayer;
 use crate::policy::Policy;
@@ -23,7 +22,7 @@ impl<C> RedeliveryLayer<C> {
     /// redelivery needs a retry from it, which it gives back if it succeeds.
     pub fn builder<B>(budget: B, classifier: C) -> RedeliveryBuilder<C>
     where
-        B: Into<Budget> + Deposit + Clone + Send + Sync + 'static,
+        B: Into<Budget>,
     {
         let policy = Policy {
             deliveries: 5,
@@ -32,8 +31,7 @@ impl<C> RedeliveryLayer<C> {
             max_hint: nanos(Duration::from_secs(60 * 60)),
             hold: nanos(Duration::from_secs(10)),
             jitter: Jitter::default(),
-            calls: Arc::new(budget.clone()),
-            retries: budget.into(),
+            budget: budget.into(),
             streak: Arc::default(),
         };
         RedeliveryBuilder { policy, classifier }

@@ -35,18 +35,17 @@
 //! ```
 
 use std::future::poll_fn;
-use std::pin::pin;
-use std::task::{Poll, ready};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use stormbreak_backoff::internal::{CallSpans, Host};
+use stormbreak_backoff::internal::CallSpans;
 use stormbreak_core::internal::{
-    self as engine, CallId, Ending, Feedback, Frame, Inherited, Next, NotAdmitted, Time, Timer,
-    contain_panic, current_hop, report_progress,
+    self as engine, Ending, Frame, InnerCalls, Next, Policy, Time, Timer, contain_panic,
+    poll_cooperate,
 };
-use tracing::Span;
 
-use crate::preset::DependencyPolicy;
+use crate::preset::{Controls, DependencyPolicy};
 use crate::run::ByError;
 use crate::{
     Cause, Dependency, Error, ErrorMode, Outcome, Overrides, Rejection, Report, WrapError,
@@ -61,101 +60,98 @@ impl Dependency {
     /// The call takes its deadline and its [context](crate::context) now. It is retried only after
     /// [`Outcome::never_sent`], unless `overrides` say that it is safe to repeat.
     pub fn start_call(&self, overrides: Overrides) -> Call {
-        let (shared, options, now) = (self.for_call(), overrides.into(), Time::now());
+        let (mut options, now) = (engine::RequestOptions::from(overrides), Time::now());
         // The call is never hedged, so it must not earn hedges for other calls or set their delay.
-        let plan = engine::Plan::new(shared.backoff.rules(), false, &NO_REQUEST, &mut (), &options);
-        let (policy, inherited) =
-            (DependencyPolicy::start(shared, None, now), Inherited::current());
+        options.no_hedge = true;
+        let policy = DependencyPolicy::start(self.for_call(), None, now);
         let state = engine::Call::start(
             policy,
-            plan,
+            &NO_REQUEST,
             |_, _| false,
+            &mut (),
             &options,
-            inherited,
-            current_hop(),
+            Frame::current(),
             now,
         );
         let spans = CallSpans::are_wanted().then(|| CallSpans::open(Some(self.name()), None));
-        Call {
-            state,
-            spans,
-            attempt: engine::Attempt::new(),
-            heard: Feedback::about(CallId::NONE),
-            wait_until: now,
-            ended: None,
-        }
+        Call { attempt: state.attempt(()), state, spans, retry_at: now, ended: None }
     }
 }
 
 /// A call in progress. Dropping it counts as the caller hanging up.
 pub struct Call {
     state: engine::Call<DependencyPolicy, ()>,
-    attempt: engine::Attempt<DependencyPolicy>,
-    /// What has been heard from the calls made inside the attempt.
-    heard: Feedback,
+    attempt: engine::Attempt<Controls, (), ()>,
     spans: Option<Box<CallSpans>>,
-    wait_until: Time,
+    retry_at: Time,
     ended: Option<Report>,
 }
 
 impl Call {
-    /// Waits for any backoff, and asks the controls to admit an attempt. Send the attempt at once.
+    /// Waits for any backoff, and for the controls to admit an attempt. Send the attempt at once.
     ///
     /// # Errors
     /// Fails if a control refuses the attempt, if the deadline has passed, or if the call has ended.
     pub async fn next_attempt(&mut self) -> Result<Attempt<'_>, Error> {
+        // An attempt can be in flight here only if it was leaked instead of finished or dropped.
+        if self.attempt.is_in_flight() {
+            self.abandon();
+        }
+        poll_fn(poll_cooperate).await;
         let mut timer = Timer::default();
-        let failure = loop {
-            // An attempt can be open here only if it was leaked instead of finished or dropped.
-            if self.attempt.is_open() {
-                self.abandon();
+        let failure = if self.ended.is_some() {
+            Error::new("the call has already ended")
+        } else if let Err(rejection) = poll_fn(|cx| self.poll_turn(&mut timer, cx)).await {
+            if let Some(spans) = &mut self.spans {
+                spans.fail(Cause::of_rejection(rejection.kind()));
             }
-            if self.ended.is_some() {
-                break Error::new("the call has already ended");
+            let report = self.state.reject(Pin::new(&mut self.attempt), rejection.kind(), false);
+            self.end(report);
+            rejection.into()
+        } else {
+            Pin::new(&mut self.attempt).start();
+            self.state.count(Pin::new(&mut self.attempt));
+            if let Some(spans) = &mut self.spans {
+                spans.open_attempt(false);
             }
-            if Time::now() < self.wait_until {
-                poll_fn(|cx| timer.poll_until(self.wait_until, cx)).await;
-            }
-            match self.state.start_attempt(&mut self.attempt, Time::now()) {
-                Ok(()) => {
-                    self.state.send(&mut self.attempt);
-                    self.state.confirm_sent();
-                    let (limit, retry_number) = (self.attempt.limit, self.attempt.retry_number);
-                    let frame = Frame::outside_stack(self.state.inherited_inside(&self.attempt));
-                    self.heard = Feedback::about(CallId::NONE);
-                    let span = self.spans.as_mut().map(|spans| spans.open_attempt());
-                    return Ok(Attempt { call: self, span, limit, retry_number, frame });
-                }
-                Err(NotAdmitted::WaitUntil(until)) => self.wait_until = until,
-                Err(NotAdmitted::Rejected(rejection)) => {
-                    let report = self.state.reject(rejection.kind());
-                    if let Some(spans) = &mut self.spans {
-                        spans.fail(Cause::of_rejection(rejection.kind()));
-                    }
-                    self.end(report);
-                    break rejection.into();
-                }
-            }
+            return Ok(Attempt { call: self });
         };
         let name = &self.state.policy.shared.telemetry.name_for_errors;
         Err(<WrapError as ErrorMode<Error>>::reported(failure, self.ended, Some(name)))
     }
 
+    fn poll_turn(
+        &mut self,
+        timer: &mut Timer,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Rejection>> {
+        if Time::now() < self.retry_at {
+            ready!(timer.poll_until(self.retry_at, cx));
+        }
+        let control = self.state.policy.control();
+        while let Some(ask_again) =
+            Pin::new(&mut self.attempt).admit(control, Time::now(), cx.waker())?
+        {
+            ready!(timer.poll_until(ask_again, cx));
+        }
+        Poll::Ready(Ok(()))
+    }
+
     fn end(&mut self, report: Option<Report>) {
         self.ended = report;
         self.state.policy.call_ended();
-        if let Some(report) = report {
-            report_progress(CallId::NONE, report);
-            if let Some(spans) = self.spans.take() {
-                spans.close(report);
-            }
+        InnerCalls::report(|known| known.last_report = report);
+        if let Some((spans, report)) = self.spans.take().zip(report) {
+            spans.close(report);
         }
     }
 
     fn abandon(&mut self) {
         if self.state.is_running() {
-            self.state.abandon(std::iter::once((&mut self.attempt, &self.heard)), Time::now());
-            contain_panic(|| self.end(Some(self.state.progress())));
+            let now = Time::now();
+            self.state.abandon_attempt(Pin::new(&mut self.attempt), now);
+            let report = self.state.abandon(now);
+            contain_panic(|| self.end(Some(report)));
         }
     }
 }
@@ -171,21 +167,17 @@ impl Drop for Call {
 #[must_use = "an attempt must be finished with its outcome"]
 pub struct Attempt<'a> {
     call: &'a mut Call,
-    span: Option<Box<Span>>,
-    limit: engine::TimeLimit,
-    retry_number: u32,
-    frame: Frame,
 }
 
 impl Attempt<'_> {
     /// The number to send to the server: 0 for an original request, 1 for a first retry, and so on.
     pub fn retry_number(&self) -> u32 {
-        self.retry_number.max(self.frame.inherited.caller_attempt)
+        self.call.attempt.frame().retry_attempt()
     }
 
     /// The time that the attempt has left, if it is limited.
     pub fn remaining(&self) -> Option<Duration> {
-        self.limit.ends.left(Time::now())
+        self.call.attempt.limit().ends.left(Time::now())
     }
 
     /// Runs `future` until the attempt's time is up. Calls made inside it inherit that time, and leave
@@ -195,17 +187,17 @@ impl Attempt<'_> {
     /// Fails if the time runs out. Finish the attempt with [`Outcome::timeout`] then.
     pub async fn run<F: Future>(&mut self, future: F) -> Result<F::Output, Rejection> {
         let (mut future, mut timer) = (pin!(future), Timer::default());
-        let mut frame = self.frame;
-        frame.stack.attempt = self.retry_number;
-        let heard = &mut self.call.heard;
+        let Call { attempt, spans, .. } = &mut *self.call;
+        let limit = *attempt.limit();
         poll_fn(|cx| {
-            let _entered = self.span.as_ref().map(|span| span.enter());
-            if let Poll::Ready(output) = frame.listen(heard, || future.as_mut().poll(cx)) {
+            let _entered = spans.as_ref().and_then(|spans| Some(spans.attempt(false)?.enter()));
+            let frame = Pin::new(&mut *attempt).frame_mut();
+            if let Poll::Ready(output) = frame.enter(|| future.as_mut().poll(cx)) {
                 timer.recycle();
                 return Poll::Ready(Ok(output));
             }
-            ready!(timer.poll_until(self.limit.ends, cx));
-            Poll::Ready(Err(self.limit.rejection()))
+            ready!(timer.poll_until(limit.ends, cx));
+            Poll::Ready(Err(limit.rejection()))
         })
         .await
     }
@@ -213,24 +205,25 @@ impl Attempt<'_> {
     /// Says how the attempt ended. Returns the call's report if the call is over, or `None` if it is to
     /// be retried with [`Call::next_attempt`].
     #[must_use = "`None` means that the call goes on"]
-    pub fn finish(mut self, outcome: Outcome) -> Option<Report> {
-        let heard = self.call.heard;
-        let ending = Ending { verdict: outcome.into(), status: None, heard: &heard };
-        if let Some(spans) = &mut self.call.spans {
-            spans.close_attempt(self.span.take(), &ending.verdict, None, &heard);
+    pub fn finish(self, outcome: Outcome) -> Option<Report> {
+        let call = &mut *self.call;
+        let ending =
+            Ending { verdict: outcome.into(), is_error: false, status: None, is_hedged: false };
+        if let Some(spans) = &mut call.spans {
+            spans.close_attempt(false, &ending.verdict, None);
         }
-        match self.call.state.finish(&NO_REQUEST, &mut self.call.attempt, ending, Time::now()) {
-            Next::Done(report) => self.call.end(Some(report)),
-            Next::RetryAt(at, ()) => self.call.wait_until = at,
+        match call.state.finish(&NO_REQUEST, Pin::new(&mut call.attempt), ending, Time::now) {
+            Next::Done(report, _) => call.end(Some(report)),
+            Next::RetryAt(at, ()) => (call.retry_at, call.attempt) = (at, call.state.attempt(())),
             Next::AwaitOther => {}
         }
-        self.call.ended
+        call.ended
     }
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        if self.call.attempt.is_open() {
+        if self.call.attempt.is_in_flight() {
             self.call.abandon();
         }
     }
@@ -240,6 +233,8 @@ stormbreak_core::opaque_debug!(Call);
 
 impl std::fmt::Debug for Attempt<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Attempt").field("retry_number", &self.retry_number).finish_non_exhaustive()
+        f.debug_struct("Attempt")
+            .field("retry_number", &self.retry_number())
+            .finish_non_exhaustive()
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stormbreak_core::internal::Local;
 
-use crate::preset::Controls;
+use crate::preset::{Controls, controls};
 use crate::telemetry::Telemetry;
 use crate::update::Live;
 use crate::{
@@ -75,7 +75,7 @@ impl Shared {
         telemetry: Arc<Telemetry>,
     ) -> Self {
         Self {
-            controls: Controls::new(settings.pause.as_ref(), &breaker, &limit),
+            controls: controls(settings.pause.as_ref(), &breaker, &limit),
             settings,
             backoff,
             budget,
@@ -88,7 +88,7 @@ impl Shared {
     /// The next version, which has other settings and the same state.
     pub(crate) fn with_settings(&self, settings: Settings, backoff: JitterBackoff) -> Self {
         Self {
-            controls: Controls::new(settings.pause.as_ref(), &self.breaker, &self.limit),
+            controls: controls(settings.pause.as_ref(), &self.breaker, &self.limit),
             settings,
             backoff,
             budget: self.budget.clone(),

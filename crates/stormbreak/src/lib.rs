@@ -50,6 +50,7 @@
 //! | feature | adds |
 //! |---|---|
 //! | `http` (default) | `Dependency::http` for hyper's client, and `http::InboundLayer` for servers |
+//! | `tower` (default) | tower's `Budget` and `MakeBackoff` for [`RetryBudget`] and [`JitterBackoff`] |
 //! | `axum` | retries of axum's `Body`, and [`Error`] as a response |
 //! | `grpc` | `Dependency::grpc` for tonic |
 //! | `reqwest` | `Dependency::http` around reqwest's client |
@@ -91,8 +92,8 @@ pub use stormbreak_breaker::{self as breaker, BreakerState, CircuitBreaker, Circ
 pub use stormbreak_budget::{self as budget, RetryBudget, RetryBudgetLayer};
 pub use stormbreak_core::{
     Blame, BoxError, BuildError, CallError, Cause, Classifier, Classify, Error, ErrorKind,
-    ErrorMode, KeepError, Outcome, Overrides, Priority, Rejection, Replay, Report, StopReason,
-    WrapError, context, control,
+    ErrorMode, KeepError, Outcome, Overrides, Priority, Rejection, Replay, Report, Route, Routed,
+    StopReason, WrapError, context, control,
 };
 pub use stormbreak_deadline::{self as deadline, DeadlineLayer};
 #[cfg(feature = "dedupe")]

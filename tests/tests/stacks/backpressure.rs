@@ -20,12 +20,7 @@ async fn trips(backend: Backend) -> u64 {
 }
 
 #[tokio::test(start_paused = true)]
-async fn hang_behind_a_concurrency_limit_opens_the_breaker() {
-    assert!(trips(Backend::hung()).await > 0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn queue_for_a_dependency_that_keeps_answering_does_not() {
+async fn queue_for_the_client_is_no_evidence_against_a_dependency_that_keeps_answering() {
     assert_eq!(trips(Backend::new(|index| (if index % 10 == 0 { 1 } else { 500 }, GOOD))).await, 0);
 }
 

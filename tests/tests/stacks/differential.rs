@@ -6,14 +6,14 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use futures_util::future::maybe_done;
+use futures_util::future::{FutureExt, OptionFuture, maybe_done};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use stormbreak::context::{self, Hop};
 use stormbreak::{BoxError, CircuitBreaker, Hedging, Outcome, RetryBudget};
 use tokio::time::{Instant, sleep, timeout};
-use tower::{ServiceExt, service_fn};
+use tower::{Service, ServiceExt, service_fn};
 
 use crate::support::*;
 
@@ -94,10 +94,16 @@ fn random_backend(
         let running = Running(history.clone(), format!("{name} attempt {count}"));
         let (retry, left) = (context::retry_attempt(), context::remaining());
         history.add(format!("{} is retry {retry} and has {left:?}", running.1));
+        // The nested call is made here in `Service::call`, or later in the future.
+        let is_made_in_call = rng.random_bool(0.5);
+        let nested = nested.map(|mut nested| match is_made_in_call {
+            true => nested.call(()),
+            false => nested.oneshot(()).boxed(),
+        });
         async move {
             let _running = running;
             if let Some(nested) = nested {
-                let result = nested.oneshot(()).await;
+                let result = nested.await;
                 if passes_it_on {
                     return Ok(result?);
                 }
@@ -111,7 +117,7 @@ fn random_backend(
 }
 
 /// Runs the script for `seed`: 80 calls that overlap, of which some inherit a deadline or a retry
-/// number, and some hang up.
+/// number, some hang up, and some are shared with a second caller that has little time.
 async fn history(stack: Stack, seed: u64) -> Vec<String> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
     let history = History { start: Instant::now(), lines: Arc::default() };
@@ -128,13 +134,24 @@ async fn history(stack: Stack, seed: u64) -> Vec<String> {
         let inherited = rng.random_bool(0.3).then(|| ms(rng.random_range(1..1000)));
         let patience = ms(if rng.random_bool(0.2) { rng.random_range(0..1000) } else { 60_000 });
         let caller_attempt = rng.random_bool(0.1).into();
+        let visit = rng
+            .random_bool(0.3)
+            .then(|| (ms(rng.random_range(1..200)), ms(rng.random_range(1..50))));
         Box::pin(maybe_done(async move {
             sleep(starts).await;
             let hop = Hop::new(inherited, caller_attempt);
-            let call = context::reported(timeout(patience, client.clone().oneshot(())));
-            let (result, report) = hop.scope(call).await;
-            let result =
-                result.map(|result| result.map_err(|error| (error.kind(), error.report())));
+            let call = client
+                .clone()
+                .oneshot(())
+                .map(|it| it.map_err(|error| (error.kind(), error.report())));
+            let call = call.shared();
+            let visitor = call.downgrade().zip(visit).map(async |(call, (after, time))| {
+                sleep(after).await;
+                let visit = async { call.upgrade().map(FutureExt::now_or_never) };
+                Hop::new(Some(time), 1).scope(visit).await;
+            });
+            let own = hop.scope(context::reported(timeout(patience, call)));
+            let ((result, report), _) = tokio::join!(biased; own, OptionFuture::from(visitor));
             let states = setups.map(|setup| (setup.budget.snapshot(), setup.breaker.state()));
             history.add(format!(
                 "call {number}: {result:?} {report:?}, marked: {}, {states:?}",

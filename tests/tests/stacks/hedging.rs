@@ -34,7 +34,7 @@ async fn warmed_up(setup: &Setup, stack: Stack, answers: &[(u64, Outcome)]) -> (
 }
 
 #[tokio::test(start_paused = true)]
-async fn first_answer_that_is_not_a_passing_failure_wins() {
+async fn first_answer_that_is_not_a_failure_of_the_server_wins() {
     for stack in STACKS {
         for (answers, expected, took) in [
             (&[(49, GOOD)][..], (1, Final), 49),
@@ -42,7 +42,9 @@ async fn first_answer_that_is_not_a_passing_failure_wins() {
             (&[(70, GOOD), (HUNG, GOOD)], (2, Final), 70),
             (&[(70, BUSY), (100, GOOD)], (2, Final), 150),
             (&[(200, GOOD), (10, BUSY)], (2, Final), 200),
-            (&[(70, Outcome::failure()), (HUNG, GOOD)], (2, Final), 70),
+            (&[(70, Outcome::failure()), (100, GOOD)], (2, Final), 150),
+            (&[(200, GOOD), (10, Outcome::failure())], (2, Final), 200),
+            (&[(70, Outcome::neutral()), (HUNG, GOOD)], (2, Final), 70),
             (&[(70, BUSY), (100, BUSY), (5, BUSY)], (3, OutOfAttempts), 155),
             (&[(HUNG, GOOD), (HUNG, GOOD)], (2, Deadline), 10_000),
             (&[(70, BUSY.do_not_retry()), (100, BUSY)], (2, OtherHop), 150),

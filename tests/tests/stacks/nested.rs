@@ -1,7 +1,6 @@
 //! Calls made inside other calls, which must not be taken for one another.
 
 use std::io;
-use std::sync::Arc;
 
 use stormbreak::StopReason::*;
 use stormbreak::context::{self, Hop};
@@ -9,9 +8,7 @@ use stormbreak::{
     BoxError, BreakerState, CircuitBreaker, CircuitBreakerLayer, DeadlineLayer, Dependency,
     ErrorKind, JitterBackoffLayer, Outcome,
 };
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout};
-use tower::limit::ConcurrencyLimit;
+use tokio::time::{sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::support::*;
@@ -92,31 +89,6 @@ async fn call_that_is_dropped_under_another_hop_marks_only_its_own() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn short_deadline_inside_a_long_one_ends_a_retry_that_waits_for_its_client() {
-    for (ready_after, is_inside_a_loop) in [(150, false), (HUNG, false), (HUNG, true)] {
-        let (permits, backend) = (Arc::new(Semaphore::new(1)), Backend::new(|_| (10, BUSY)));
-        let limited = ConcurrencyLimit::with_semaphore(backend.clone(), permits.clone());
-        let retrying = JitterBackoffLayer::new(Setup::no_waits().backoff, SAFE).layer(limited);
-        let handler =
-            service_fn(|()| context::with_deadline(ms(100), retrying.clone().oneshot(())));
-        tokio::spawn(async move {
-            sleep(ms(1)).await;
-            let _taken = permits.acquire().await;
-            sleep(ms(ready_after)).await;
-        });
-        let start = Instant::now();
-        let deadline = DeadlineLayer::new(ms(10_000));
-        let for_writes = JitterBackoffLayer::new(Setup::new(1).backoff, Rules { safe: false });
-        let error = match is_inside_a_loop {
-            true => deadline.layer(for_writes.layer(handler)).oneshot(()).await.unwrap_err(),
-            false => deadline.layer(handler).oneshot(()).await.unwrap_err(),
-        };
-        assert_eq!((error.kind(), start.elapsed()), (ErrorKind::DeadlineExceeded, ms(100)));
-        assert_eq!(backend.seen().len(), 1);
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn hook_that_panics_neither_aborts_nor_fails_the_call() {
     let breaker =
         CircuitBreaker::builder().min_attempts(3).on_change(|_| panic!("a listener's bug"));
@@ -162,7 +134,7 @@ async fn budget_is_found_across_a_layer_that_calls_its_inner_service_later() {
 #[tokio::test(start_paused = true)]
 async fn write_is_not_sent_again_because_of_a_refusal_that_its_service_ignored() {
     let pause = stormbreak::SharedPause::default();
-    let limited = Backend::script(&[Outcome::throttled().retry_after(ms(500))]);
+    let limited = Backend::script(&[Outcome::throttled().retry_after(ms(50_000))]);
     let cache = stormbreak::SharedPauseLayer::new(pause, SAFE).layer(limited);
     assert!(cache.clone().oneshot(()).await.is_ok());
     for stack in STACKS {

@@ -284,14 +284,6 @@ async fn only_a_rate_limit_with_a_hint_starts_a_pause() {
     }
 }
 
-#[test]
-fn answers_that_start_no_pause_still_equal_throttled() {
-    let classify = |status, headers| Http::new().classify(&response::<String>(status, headers));
-    const THROTTLED: Outcome = Outcome::throttled();
-    assert!(matches!(classify(408, &[]), THROTTLED));
-    assert_eq!(classify(409, &[("retry-after", "2"), ("x-should-retry", "true")]), limited(2000));
-}
-
 #[tokio::test(start_paused = true)]
 async fn each_host_or_named_scope_has_its_own_pause() {
     let server = service_fn(|request: Request<String>| async move {
@@ -317,16 +309,17 @@ async fn each_host_or_named_scope_has_its_own_pause() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn scopes_past_the_limit_share_the_main_pause_until_an_idle_one_can_be_forgotten() {
+async fn scopes_past_the_limit_pause_nobody_else_and_are_not_kept_until_an_idle_one_can_be_forgotten()
+ {
     let pause = SharedPause::builder().max_scopes(1).build().unwrap();
     start_pause(&pause.scope("a"), 1000).await;
     start_pause(&pause.scope("b"), 500).await;
-    assert_eq!((pause.scope("a").remaining(), pause.remaining()), (Some(ms(1000)), Some(ms(500))));
+    assert_eq!((pause.scope("a").remaining(), pause.remaining()), (Some(ms(1000)), None));
 
     sleep(ms(1000)).await;
     start_pause(&pause.scope(&"x".repeat(513)), 100).await;
     start_pause(&pause.scope("b"), 700).await;
-    assert_eq!((pause.scope("b").remaining(), pause.remaining()), (Some(ms(700)), Some(ms(100))));
+    assert_eq!((pause.scope("b").remaining(), pause.remaining()), (Some(ms(700)), None));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 use stormbreak_core::internal::Decision;
 
 /// Writes the `tracing` event for a decision about a call to `dependency`, if it has one.
-#[inline(always)]
+#[inline]
 pub fn log_decision<'a>(dependency: impl FnOnce() -> Option<&'a str>, decision: Decision) {
     if !matches!(decision, Decision::AttemptSent { .. } | Decision::Rejected { .. }) {
         log(dependency(), decision);

@@ -2,15 +2,9 @@
 //!
 //! A request's path is left out, as well as its query, since some APIs put a credential there.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
-use stormbreak_core::internal::{
-    BodyTerms, Feedback, Health, LateOutcome, LateRecorder, Rare, RequestSummary, TimeLimit,
-    Verdict,
-};
-use stormbreak_core::{Cause, Outcome, Report};
+use stormbreak_core::internal::{BodyTerms, Health, RequestSummary, Verdict};
+use stormbreak_core::{Cause, Report};
 use tracing::field::{Empty, display};
-use tracing::span::EnteredSpan;
 use tracing::{Level, Span};
 
 const TARGET: &str = "stormbreak";
@@ -27,10 +21,12 @@ pub struct CallSpans {
     call: Span,
     request: Option<RequestSummary>,
     attempts_sent: u32,
+    /// The spans of the attempts in flight: the main one, and its hedge.
+    attempts: [Option<Span>; 2],
     /// What went wrong with the attempt that ended last, or why an attempt was refused.
     last_error: Option<Cause>,
     /// The span of a gRPC attempt whose status will come in its trailers.
-    awaiting_trailers: Option<Box<Span>>,
+    awaiting_trailers: Option<Span>,
 }
 
 impl CallSpans {
@@ -62,6 +58,7 @@ impl CallSpans {
             call,
             request,
             attempts_sent: 0,
+            attempts: [None, None],
             last_error: None,
             awaiting_trailers: None,
         })
@@ -72,16 +69,21 @@ impl CallSpans {
         &self.call
     }
 
+    /// The span of the main attempt or of its hedge, if that has been sent.
+    pub fn attempt(&self, is_hedge: bool) -> Option<&Span> {
+        self.attempts[usize::from(is_hedge)].as_ref()
+    }
+
     /// Opens the span of an attempt that is about to be sent.
     #[cold]
-    pub fn open_attempt(&mut self) -> Box<Span> {
+    pub fn open_attempt(&mut self, is_hedge: bool) -> &Span {
         let resends = Some(i64::from(self.attempts_sent)).filter(|&count| count > 0);
         self.attempts_sent = self.attempts_sent.saturating_add(1);
         let request = self.request.as_ref();
         let method_if = |is_grpc| request.filter(|it| it.is_grpc == is_grpc).map(|it| &*it.method);
         let server = request.and_then(|request| request.server.as_ref());
         let unknown_method = method_if(false).filter(|method| !HTTP_METHODS.contains(method));
-        Box::new(tracing::debug_span!(
+        self.attempts[usize::from(is_hedge)].insert(tracing::debug_span!(
             target: TARGET,
             parent: &self.call,
             "attempt",
@@ -104,22 +106,14 @@ impl CallSpans {
 
     /// Closes the span of an attempt that has ended.
     #[cold]
-    pub fn close_attempt(
-        &mut self,
-        attempt: Option<Box<Span>>,
-        verdict: &Verdict,
-        status: Option<Cause>,
-        heard: &Feedback,
-    ) {
-        let Some(attempt) = attempt else { return };
+    pub fn close_attempt(&mut self, is_hedge: bool, verdict: &Verdict, status: Option<Cause>) {
+        let Some(attempt) = self.attempts[usize::from(is_hedge)].take() else { return };
         let is_grpc = self.request.as_ref().is_some_and(|request| request.is_grpc);
         if is_grpc && verdict.health == Health::Deferred {
             (self.awaiting_trailers, self.last_error) = (Some(attempt), None);
             return;
         }
-        let rejected = heard.rejected.or(verdict.rejected);
-        let failure = (verdict.failed() || rejected.is_some())
-            .then(|| Cause::of(&Verdict { rejected, ..*verdict }));
+        let failure = (verdict.failed() || verdict.rejected.is_some()).then(|| Cause::of(verdict));
         // Where the server gave no status, a gRPC client makes one.
         let clients_status = match failure.filter(|_| is_grpc) {
             Some(Cause::Timeout) => Some(GRPC_DEADLINE_EXCEEDED),
@@ -149,67 +143,15 @@ impl CallSpans {
     #[cold]
     pub fn close_with_body(mut self, report: Report, body: &mut BodyTerms) {
         if let Some(attempt) = self.awaiting_trailers.take() {
-            let next = Mutex::new(body.late.take().unwrap_or(LateOutcome::IGNORED));
-            let open = OpenUntilTrailers { attempt: *attempt, call: self.call.clone(), next };
-            body.late = Some(LateOutcome::for_recorder(Arc::new(open)));
+            let call = self.call.clone();
+            body.late.get_or_insert_default().on_status = Some(Box::new(move |status| {
+                let error = record_status(&attempt, status);
+                record_error(&attempt, error);
+                record_error(&call, error);
+            }));
         }
         self.close(report);
     }
-}
-
-/// Keeps a gRPC call's spans open until its status is known.
-struct OpenUntilTrailers {
-    attempt: Span,
-    call: Span,
-    /// Whoever else is waiting for the body's end.
-    next: Mutex<LateOutcome>,
-}
-
-impl LateRecorder for OpenUntilTrailers {
-    fn record_status(&self, status: Cause) {
-        let error = record_status(&self.attempt, status);
-        record_error(&self.attempt, error);
-        record_error(&self.call, error);
-    }
-
-    fn record_late(&self, _permit: u64, _limit: &TimeLimit, outcome: Option<Outcome>) {
-        if let Some(outcome) = outcome {
-            self.next.lock().unwrap_or_else(PoisonError::into_inner).report(outcome);
-        }
-    }
-}
-
-/// The spans of a call whose first attempt is sent before the call starts.
-pub(crate) struct FirstSpans {
-    pub(super) call: Rare<CallSpans>,
-    pub(super) attempt: Rare<Span>,
-}
-
-impl FirstSpans {
-    /// Opens the spans if they are wanted. `describe` gives the arguments of [`CallSpans::open`].
-    #[inline(always)]
-    pub(crate) fn open<'a>(
-        describe: impl FnOnce() -> (Option<&'a str>, Option<RequestSummary>),
-    ) -> Self {
-        if !CallSpans::are_wanted() {
-            return Self { call: Rare::NONE, attempt: Rare::NONE };
-        }
-        let (dependency, request) = describe();
-        let mut call = CallSpans::open(dependency, request);
-        Self { attempt: Some(call.open_attempt()).into(), call: Some(call).into() }
-    }
-
-    /// Enters the attempt's span until the guard is dropped.
-    #[inline(always)]
-    pub(crate) fn enter(&self) -> Rare<EnteredSpan> {
-        self.attempt.as_deref().map(enter_owned).into()
-    }
-}
-
-/// Enters `span` without borrowing it.
-#[cold]
-pub(super) fn enter_owned(span: &Span) -> Box<EnteredSpan> {
-    Box::new(span.clone().entered())
 }
 
 /// Returns `status` if it is an error, which to OpenTelemetry is any status that is not a success.

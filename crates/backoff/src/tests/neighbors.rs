@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use stormbreak_core::StopReason::*;
 use stormbreak_core::context::Hop;
 use stormbreak_core::internal::{
-    Allowance, Budget, BudgetLink, Feedback, Frame, Receipt, Striped, Time, attempt_timed_out,
-    circuit_open, lend_budget, lent_budget, offer_budget_to_loop, send_feedback,
+    Allowance, Budget, BudgetLink, Frame, Heard, Receipt, Striped, Time, Unsent, attempt_timed_out,
 };
-use stormbreak_core::{Error, ErrorKind};
+use stormbreak_core::{Error, ErrorKind, Rejection};
 use tower::service_fn;
 
 use super::*;
@@ -30,9 +29,16 @@ impl Allowance for Tokens {
     }
 }
 
-/// Sends feedback as a layer of the loop's own stack would.
-fn from_below(change: impl FnOnce(&mut Feedback)) {
-    send_feedback(Frame::current().stack.call, change);
+/// Speaks as a layer of the loop's own stack would.
+fn from_below(change: impl FnOnce(&mut Heard)) {
+    Frame::with_current(|above| change(&mut above.heard));
+}
+
+/// As a breaker with `keep_error` does.
+fn refuse(heard: &mut Heard) {
+    let own_call = &mut heard.own_call;
+    (own_call.rejected, own_call.unsent) = (Some(ErrorKind::CircuitOpen), Some(Unsent::Held));
+    own_call.rejection_is_hidden = true;
 }
 
 fn tokens(count: u32) -> (Budget, impl Fn() -> u32) {
@@ -64,23 +70,19 @@ async fn call_dropped_in_its_wait_gives_the_grant_back() {
 
 #[tokio::test(start_paused = true)]
 async fn budget_above_is_used_unless_another_loop_has_it_and_one_is_below() {
-    for (link, expected) in [(BudgetLink::Lent, (3, 5)), (BudgetLink::AlreadyUsed, (5, 3))] {
+    for (link, expected) in
+        [(BudgetLink::Lent as fn(_) -> _, (3, 5)), (BudgetLink::AlreadyUsed, (5, 3))]
+    {
         let ((above, left_above), (below, left_below)) = (tokens(5), tokens(5));
         let service = layer(seeded(), SAFE).layer(service_fn(|_| async {
-            assert!(lent_budget().is_none() && Frame::current().stack.under_loop);
-            if Frame::current().stack.budget == BudgetLink::Wanted {
-                offer_budget_to_loop(Striped::new(below.clone()).local());
+            if matches!(Frame::current().stack.budget, BudgetLink::Wanted) {
+                from_below(|heard| heard.budget = Some(Striped::new(below.clone()).local()));
             }
             Ok::<_, ()>(Outcome::transient())
         }));
-        let (mut call, mut above) = (Box::pin(ending(service)), Some(Striped::new(above).local()));
-        let mut offered = Frame::EMPTY;
-        offered.stack.budget = link;
-        let poll = |cx: &mut Context<'_>| {
-            let _lent = lend_budget(&mut above);
-            offered.enter(|| call.as_mut().poll(cx))
-        };
-        std::future::poll_fn(poll).await;
+        let (mut call, mut offered) = (Box::pin(ending(service)), Frame::EMPTY);
+        offered.stack.budget = link(Striped::new(above).local());
+        std::future::poll_fn(|cx| offered.enter(|| call.as_mut().poll(cx))).await;
         assert_eq!((left_above(), left_below()), expected);
     }
 }
@@ -93,7 +95,7 @@ async fn open_breaker_rejection_is_not_retried_and_costs_no_budget() {
             if asked.fetch_add(1, Relaxed) < admitted {
                 return Ok(Outcome::transient());
             }
-            from_below(|heard| heard.rejected = Some(ErrorKind::CircuitOpen));
+            from_below(refuse);
             Err("the user's own error")
         }));
         assert_eq!(hop.scope(ending(service)).await, (admitted, CircuitOpen));
@@ -111,7 +113,7 @@ async fn failure_behind_a_breaker_that_is_not_closed_is_not_retried() {
     ] {
         let hop = Hop::new(None, 0);
         let service = layer(backoff, SAFE).layer(service_fn(|_| async move {
-            from_below(|heard| heard.circuit_open = true);
+            from_below(|heard| heard.own_call.blocks_retries = true);
             Ok::<_, ()>(outcome)
         }));
         assert_eq!((hop.scope(ending(service)).await, hop.is_marked()), ((1, stop), marked));
@@ -123,7 +125,7 @@ async fn fallback_for_a_failure_further_in_is_a_success() {
     let hop = Hop::new(None, 0);
     let service = layer(seeded(), SAFE).layer(service_fn(|_| async {
         from_below(|heard| {
-            heard.rejected = Some(ErrorKind::CircuitOpen);
+            refuse(heard);
             heard.inner_calls.already_retried = true;
         });
         Ok::<_, ()>(Outcome::success())
@@ -134,7 +136,7 @@ async fn fallback_for_a_failure_further_in_is_a_success() {
 #[tokio::test(start_paused = true)]
 async fn rejections_are_read_without_the_classifier_and_carry_the_report() {
     for (rejection, expected) in
-        [(attempt_timed_out(), (3, OutOfAttempts)), (circuit_open(None), (1, CircuitOpen))]
+        [(attempt_timed_out(), (3, OutOfAttempts)), (Rejection::circuit_open(), (1, CircuitOpen))]
     {
         let service =
             layer(seeded(), SAFE).layer(service_fn(|_| ready(Err(Error::from(rejection)))));
@@ -152,14 +154,9 @@ async fn attempt_timeout_is_not_retried_in_a_sliver_of_time() {
     assert_eq!(context::with_deadline(ms(120), ending(service)).await, (1, Deadline));
 }
 
-/// Ready until it is cloned.
+/// Ready until it has been called.
+#[derive(Clone)]
 struct Closing(bool);
-
-impl Clone for Closing {
-    fn clone(&self) -> Self {
-        Self(false)
-    }
-}
 
 impl Service<Overrides> for Closing {
     type Response = Outcome;
@@ -171,6 +168,7 @@ impl Service<Overrides> for Closing {
     }
 
     fn call(&mut self, _request: Overrides) -> Self::Future {
+        self.0 = false;
         ready(Ok(Outcome::transient()))
     }
 }
@@ -187,12 +185,11 @@ async fn readiness_error_before_a_retry_ends_the_call_and_gives_the_grant_back()
 async fn retry_that_wakes_past_the_deadline_is_not_sent() {
     let script = Script::new(&[Outcome::throttled().retry_after(ms(50))]);
     let mut call = Box::pin(layer(no_wait(), SAFE).layer(script.clone()).oneshot(Overrides::new()));
-    let allowed = 100_000_000;
     let mut above = Frame::EMPTY;
-    (above.inherited.deadline, above.stack.allowed) = (Time::now().plus(allowed), allowed);
+    above.inherited.deadline = Time::now().plus(100_000_000);
     let mut cx = Context::from_waker(std::task::Waker::noop());
-    for _ in 0..2 {
-        assert!(above.enter(|| call.as_mut().poll(&mut cx)).is_pending());
+    for is_over in [false, true] {
+        assert_eq!(above.enter(|| call.as_mut().poll(&mut cx)).is_ready(), is_over);
         tokio::time::advance(ms(100)).await;
     }
     assert_eq!(script.retry_numbers(), [0]);

@@ -2,13 +2,12 @@ mod defaults;
 mod handle;
 mod recovery;
 mod tripping;
-mod waiting;
 
 use std::future::pending;
 use std::pin::Pin;
 use std::time::Duration;
 
-use stormbreak_core::internal::{Frame, StackLocal};
+use stormbreak_core::internal::{Frame, Stack};
 use stormbreak_core::{BoxError, Classify, Error, ErrorKind, Outcome};
 use tokio::sync::oneshot;
 use tokio::time::advance;
@@ -93,4 +92,16 @@ async fn half_open(breaker: &CircuitBreaker) -> Duration {
     advance(period).await;
     assert_eq!(breaker.state(), HalfOpen);
     period
+}
+
+fn defer(
+    circuit: stormbreak_core::internal::Local<crate::circuit::Circuit>,
+    ticket: crate::attempt::Ticket,
+    limit: stormbreak_core::internal::TimeLimit,
+) -> stormbreak_core::internal::LateOutcome {
+    use stormbreak_core::control::{AttemptEnd, Control};
+
+    let end = AttemptEnd::new(limit, Outcome::success().into(), Default::default());
+    let after_body = crate::control::BreakerControl(circuit).record_headers(ticket, &end);
+    after_body.map(|it| stormbreak_core::internal::LateOutcome::new(it, end)).unwrap_or_default()
 }

@@ -1,8 +1,6 @@
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use stormbreak_core::internal::{Feedback, Membership, Phase};
-
 use super::*;
 
 fn probes(breaker: &CircuitBreaker) -> Vec<Attempt> {
@@ -154,7 +152,7 @@ async fn ramp_reopens_on_20_attempts() {
 async fn retries_are_refused_until_it_is_closed() {
     let breaker = tripped(with_all_rules());
     let attempt = |under_loop, attempt| {
-        let stack = StackLocal { under_loop, attempt, ..StackLocal::NONE };
+        let stack = Stack { under_loop, attempt, ..Stack::NONE };
         Frame { stack, ..Frame::EMPTY }.enter(|| send(&breaker, Outcome::neutral(), 1))
     };
     half_open(&breaker).await;
@@ -163,29 +161,4 @@ async fn retries_are_refused_until_it_is_closed() {
     assert_eq!([attempt(true, 1), attempt(true, 0)], [0, 1]);
     advance(ms(3000)).await;
     assert_eq!(attempt(true, 1), 1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn loop_above_hears_whether_it_is_open_and_whether_the_attempt_was_sent() {
-    let hear = |work: &dyn Fn() -> usize| {
-        let call = Membership::on_call(&StackLocal::NONE).call;
-        let stack = StackLocal { call, phase: Phase::Calling, ..StackLocal::NONE };
-        let mut heard = Feedback::about(call);
-        Frame { stack, ..Frame::EMPTY }.listen(&mut heard, work);
-        (heard.circuit_open, heard.was_refused())
-    };
-    let breaker = with_all_rules().min_attempts(2).build().unwrap();
-    let fail = || send(&breaker, BAD, 1);
-    assert_eq!(
-        [hear(&fail), hear(&fail), hear(&fail)],
-        [(false, false), (true, false), (false, true)]
-    );
-
-    let through_another = || {
-        let inner = layer(&breaker).layer(service_fn(|()| pending::<Result<Outcome, BoxError>>()));
-        let calling_it = service_fn(|()| inner.clone().oneshot(()));
-        let call = layer(&CircuitBreaker::default()).layer(calling_it).oneshot(());
-        poll_once(std::pin::pin!(call)).iter().count()
-    };
-    assert_eq!(hear(&through_another), (false, false));
 }

@@ -136,7 +136,7 @@ async fn deferred_outcome_counts_when_the_body_ends_but_a_probe_does_not_wait() 
     let breaker = hair_trigger();
     let defer = || {
         let (circuit, now) = (breaker.circuit(), Time::now());
-        crate::deferred::defer(
+        crate::tests::defer(
             circuit.local(),
             circuit.admit(now, First).unwrap(),
             TimeLimit::call(now, 1000),

@@ -2,7 +2,7 @@ use std::future::{Ready, ready};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll, Waker};
 
-use stormbreak_core::internal::{BudgetLink, Frame, Time, lend_budget, lent_budget};
+use stormbreak_core::internal::{BudgetLink, Frame, Time};
 use tower::retry::budget::Budget;
 use tower::retry::{Policy, RetryLayer};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
@@ -34,11 +34,14 @@ async fn loop_below_is_offered_the_budget_only_inside_the_call() {
     let budget = RetryBudget::default();
     let service = RetryBudgetLayer::new(budget.clone()).layer(service_fn(|()| async {
         tokio::task::yield_now().await;
-        lent_budget().unwrap().grant(Time::now(), 0).ok_or(())
+        match Frame::current().stack.budget {
+            BudgetLink::Lent(lent) => Clone::clone(&*lent).grant(Time::now(), 0).ok_or(()),
+            _ => Err(()),
+        }
     }));
     let _grant = service.oneshot(()).await.unwrap();
     assert_eq!((budget.snapshot().calls(), budget.snapshot().retries()), (1, 1));
-    assert!(lent_budget().is_none());
+    assert!(matches!(Frame::current().stack.budget, BudgetLink::None));
 }
 
 #[tokio::test(start_paused = true)]
@@ -47,14 +50,15 @@ async fn only_the_loop_that_wants_the_budget_gets_it_and_has_its_retries_left_un
         let budget = RetryBudget::default();
         let mut service = RetryBudgetLayer::new(budget.clone())
             .layer(service_fn(|()| async { Ok::<_, ()>(Frame::current().stack.budget) }));
-        let (mut handed_up, mut in_loop) = (None, Frame::EMPTY);
+        let mut in_loop = Frame::EMPTY;
         in_loop.stack.attempt = attempt;
         in_loop.stack.budget = if budget_wanted { BudgetLink::Wanted } else { BudgetLink::None };
-        let lent = lend_budget(&mut handed_up);
         let below = in_loop.enter(|| poll_once(service.call(()))).unwrap();
-        drop(lent);
-        assert_eq!((budget.snapshot().calls(), handed_up.is_some()), (counted, budget_wanted));
-        assert_eq!(below, if budget_wanted { BudgetLink::AlreadyUsed } else { BudgetLink::Lent });
+        assert_eq!(
+            (budget.snapshot().calls(), in_loop.heard.budget.is_some()),
+            (counted, budget_wanted)
+        );
+        assert_eq!(matches!(below, BudgetLink::AlreadyUsed(_)), budget_wanted);
     }
 }
 

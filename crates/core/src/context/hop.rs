@@ -1,32 +1,18 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::Scoped;
-use super::feedback::InnerCalls;
-use super::handles::current_hop;
-use super::inherited::Inherited;
+use super::frame::Frame;
+use super::inherited::{HopMark, Inherited};
+use super::scoped::{Scoped, replace};
 use crate::Priority;
 use crate::time::{Time, nanos};
-
-/// The flag by which a handler's outbound calls say that its response must not be retried.
-#[derive(Clone, Debug, Default)]
-pub struct HopMark(Arc<AtomicBool>);
-
-impl HopMark {
-    #[inline(always)]
-    pub(crate) fn set(&self) {
-        self.0.store(true, Ordering::Release);
-    }
-}
 
 /// Says that a hop below has marked a failure "do not retry" after the call itself had ended, as a
 /// response's trailers can. Neither an enclosing loop nor the hop above will retry it.
 pub fn mark_hop() {
-    InnerCalls::report(|known| known.already_retried = true);
-    if let Some(hop) = current_hop() {
-        hop.set();
-    }
+    Frame::with_current(|current| {
+        current.heard.inner_calls.already_retried = true;
+        current.hop.as_ref().map(HopMark::set)
+    });
 }
 
 /// One inbound request's context, for the server side of a protocol of your own. The inbound layer
@@ -78,21 +64,18 @@ impl Hop {
     /// Runs `handler` in this context and no other. Its calls fail at the deadline; the handler
     /// itself is not stopped.
     pub fn scope<F: Future>(&self, handler: F) -> Scoped<F> {
-        Scoped::new(handler, self.inherited, Some(self.mark.clone()))
+        Scoped::new(handler, Frame::outside_stack(self.inherited, Some(self.mark.clone())))
     }
 
     /// Whether a call made in this context failed in a way that the caller must not retry.
     pub fn is_marked(&self) -> bool {
-        self.mark.0.load(Ordering::Acquire)
+        self.mark.is_set()
     }
 
     /// Runs `work` in this context, but with `deadline`.
     #[doc(hidden)]
     pub fn enter<R>(&self, deadline: Time, work: impl FnOnce() -> R) -> R {
-        super::scoped::replace(
-            Inherited { deadline, ..self.inherited },
-            &mut Some(self.mark.clone()),
-            work,
-        )
+        let inherited = Inherited { deadline, ..self.inherited };
+        replace(&mut Frame::outside_stack(inherited, Some(self.mark.clone())), work)
     }
 }

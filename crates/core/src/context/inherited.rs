@@ -1,7 +1,8 @@
 //! The part of the context that reaches every call made inside.
 
-use super::current::Frame;
-use super::scoped::Scoped;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::Priority;
 use crate::time::Time;
 
@@ -30,55 +31,22 @@ impl Inherited {
         cohort: None,
     };
 
-    /// What a call that starts here would inherit.
-    #[inline]
-    pub fn current() -> Self {
-        Frame::current().inherited
-    }
-
     /// Whether retrying is the job of another hop or of an enclosing loop.
-    #[inline]
     pub fn forbids_retries(&self) -> bool {
         self.caller_attempt > 0 || self.loop_above_retries
     }
 }
 
-/// One change to what calls inherit.
-#[derive(Clone, Copy, Debug)]
-pub enum Adjustment {
-    /// Ends at this time, unless the deadline is earlier.
-    Deadline(Time),
-    /// Has this priority.
-    Priority(Priority),
-    /// Belongs to this cohort.
-    Cohort(u8),
-}
+/// The flag by which a handler's outbound calls say that its response must not be retried.
+#[derive(Clone, Debug, Default)]
+pub struct HopMark(Arc<AtomicBool>);
 
-impl Adjustment {
-    fn apply(self, inherited: &mut Inherited) {
-        match self {
-            Self::Deadline(deadline) => inherited.deadline = inherited.deadline.min(deadline),
-            Self::Priority(priority) => inherited.priority = priority,
-            Self::Cohort(cohort) => inherited.cohort = Some(cohort),
-        }
+impl HopMark {
+    pub(crate) fn set(&self) {
+        self.0.store(true, Ordering::Release);
     }
 
-    /// Runs `future` in the surrounding context, with this change.
-    pub fn scope<F: Future>(self, future: F) -> Scoped<F> {
-        Scoped::adjusted(future, self)
-    }
-
-    /// Runs `work` in the surrounding context, with this change.
-    pub fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-        let (outer, mut inner) = (Frame::current(), Inherited::current());
-        self.apply(&mut inner);
-        let keeps_deadline = inner.deadline == outer.inherited.deadline;
-        crate::set_context! {
-            deadline: inner.deadline,
-            deadline_has_timer: outer.stack.deadline_has_timer && keeps_deadline,
-            priority: inner.priority,
-            cohort: inner.cohort,
-        }
-        work()
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.load(Ordering::Acquire)
     }
 }

@@ -19,27 +19,24 @@
 //! # }
 //! ```
 
-pub(crate) mod current;
-pub(crate) mod feedback;
-pub(crate) mod handles;
+pub(crate) mod below;
+pub(crate) mod frame;
+pub(crate) mod heard;
 pub(crate) mod hop;
 pub(crate) mod inherited;
-pub(crate) mod last_report;
 mod reported;
-mod scoped;
+pub(crate) mod scoped;
 pub(crate) mod stack;
-mod storage;
 
-use std::thread::LocalKey;
 use std::time::Duration;
 
 use crate::Priority;
 use crate::time::{Time, nanos};
-use current::Frame;
-use handles::current_hop;
+use frame::Frame;
 pub use hop::Hop;
-use inherited::{Adjustment, Inherited};
+use inherited::Inherited;
 pub use reported::Reported;
+use scoped::Adjustment;
 pub use scoped::Scoped;
 
 /// The time left until the current deadline, if there is one.
@@ -53,23 +50,25 @@ pub fn remaining() -> Option<Duration> {
 /// The retry number of the current work. It is 0 for original work, 1 on a first retry or on work
 /// done for a caller's first retry, and so on.
 pub fn retry_attempt() -> u32 {
-    Frame::current().retry_attempt()
+    Frame::with_current(|current| current.retry_attempt()).unwrap_or(0)
 }
 
 /// Makes `future` run in the current context wherever it is polled, in a spawned task for example.
 pub fn carry<F: Future>(future: F) -> Scoped<F> {
-    Scoped::new(future, Inherited::current(), current_hop())
+    let Frame { inherited, hop, .. } = Frame::current();
+    Scoped::new(future, Frame::outside_stack(inherited, hop))
 }
 
 /// As [`carry`], but leaves the deadline behind: for work that must finish once it has started.
 pub fn without_deadline<F: Future>(future: F) -> Scoped<F> {
-    Scoped::new(future, Inherited { deadline: Time::NEVER, ..Inherited::current() }, current_hop())
+    let Frame { inherited, hop, .. } = Frame::current();
+    Scoped::new(future, Frame::outside_stack(Inherited { deadline: Time::NEVER, ..inherited }, hop))
 }
 
 /// Runs `future` with no context: its calls inherit no deadline, retry by their own settings, and
 /// do not mark the handler's response "do not retry".
 pub fn detach<F: Future>(future: F) -> Scoped<F> {
-    Scoped::new(future, Inherited::NOTHING, None)
+    Scoped::new(future, Frame::EMPTY)
 }
 
 /// Gives the calls in `future` one deadline, `limit` from now, unless they inherit an earlier one.
@@ -92,11 +91,4 @@ pub fn with_priority<F: Future>(priority: Priority, future: F) -> Scoped<F> {
 /// Runs `future`, and adds the [`Report`](crate::Report) of the last call that it made.
 pub fn reported<F: Future>(future: F) -> Reported<F> {
     Reported::new(future)
-}
-
-/// `LocalKey::with` for a value with no destructor, which is always there. Unlike `with`, this is
-/// reliably inlined into the user's crate, where it is a single instruction.
-#[inline(always)]
-fn local<T, R>(key: &'static LocalKey<T>, access: impl FnOnce(&T) -> R) -> R {
-    key.try_with(access).unwrap_or_else(|_| unreachable!("the value has no destructor"))
 }

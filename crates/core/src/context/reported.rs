@@ -3,7 +3,7 @@ use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 
-use super::last_report::watch_reports;
+use super::frame::Frame;
 use crate::Report;
 
 /// The future of [`reported`](super::reported).
@@ -26,7 +26,13 @@ impl<F: Future> Future for Reported<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let poll = watch_reports(this.report, || this.future.poll(cx));
+        let earlier = Frame::with_current(|it| it.heard.inner_calls.last_report.take()).flatten();
+        let poll = this.future.poll(cx);
+        Frame::with_current(|current| {
+            let last_report = &mut current.heard.inner_calls.last_report;
+            *this.report = last_report.or(*this.report);
+            *last_report = last_report.or(earlier);
+        });
         poll.map(|output| (output, *this.report))
     }
 }

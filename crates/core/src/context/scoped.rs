@@ -1,14 +1,16 @@
+//! Running a future in a context that the user has chosen.
+
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pin_project::{pin_project, pinned_drop};
 
-use super::current::Frame;
-use super::feedback::{Feedback, InnerCalls};
-use super::handles::with_hop;
-use super::hop::HopMark;
-use super::inherited::{Adjustment, Inherited};
-use super::stack::CallId;
+use super::frame::Frame;
+use super::heard::InnerCalls;
+use super::inherited::Inherited;
+use crate::Priority;
+use crate::time::Time;
 
 /// A future that runs in a context of its own. See the [module](super).
 #[pin_project(PinnedDrop)]
@@ -21,24 +23,20 @@ pub struct Scoped<F> {
 }
 
 enum Scope {
-    Replace(Inherited, Option<HopMark>),
+    Replace(Frame),
     Adjust(Adjustment),
 }
 
 impl<F> Scoped<F> {
-    pub(super) fn new(future: F, inherited: Inherited, hop: Option<HopMark>) -> Self {
-        Self { future: Some(future), scope: Scope::Replace(inherited, hop) }
-    }
-
-    pub(super) fn adjusted(future: F, adjustment: Adjustment) -> Self {
-        Self { future: Some(future), scope: Scope::Adjust(adjustment) }
+    pub(super) fn new(future: F, frame: Frame) -> Self {
+        Self { future: Some(future), scope: Scope::Replace(frame) }
     }
 }
 
 impl Scope {
     fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
         match self {
-            Self::Replace(inherited, hop) => replace(*inherited, hop, work),
+            Self::Replace(frame) => replace(frame, work),
             Self::Adjust(adjustment) => adjustment.enter(work),
         }
     }
@@ -61,7 +59,7 @@ impl<F: Future> Future for Scoped<F> {
 
 #[pinned_drop]
 impl<F> PinnedDrop for Scoped<F> {
-    /// A call that is dropped sends feedback, which must not get past this scope either.
+    /// A call that is dropped says how it ended, which must not get past this scope either.
     fn drop(self: Pin<&mut Self>) {
         let mut this = self.project();
         if this.future.is_some() {
@@ -70,18 +68,57 @@ impl<F> PinnedDrop for Scoped<F> {
     }
 }
 
-/// Runs `work` with `inherited` and `hop` in place of the surrounding context. The surrounding code
-/// learns only how the calls inside ended.
-pub(super) fn replace<R>(
-    inherited: Inherited,
-    hop: &mut Option<HopMark>,
-    work: impl FnOnce() -> R,
-) -> R {
-    let mut heard = Feedback::about(CallId::NONE);
-    let result = with_hop(hop, || Frame::outside_stack(inherited).listen(&mut heard, work));
-    let endings = InnerCalls { already_retried: false, needs_timeout: false, ..heard.inner_calls };
-    InnerCalls::report(|known| known.merge(endings));
+/// Runs `work` with `frame` in place of the surrounding context. The surrounding code learns only how
+/// the calls inside ended.
+pub(super) fn replace<R>(frame: &mut Frame, work: impl FnOnce() -> R) -> R {
+    let result = frame.enter(work);
+    let heard = mem::replace(&mut frame.heard.inner_calls, InnerCalls::NOTHING);
+    let endings = InnerCalls { already_retried: false, ..heard };
+    Frame::with_current(|above| above.heard.inner_calls.merge(endings));
     result
+}
+
+/// One change to what calls inherit.
+#[derive(Clone, Copy, Debug)]
+pub enum Adjustment {
+    /// Ends at this time, unless the deadline is earlier.
+    Deadline(Time),
+    /// Has this priority.
+    Priority(Priority),
+    /// Belongs to this cohort.
+    Cohort(u8),
+}
+
+impl Adjustment {
+    /// Runs `future` in the surrounding context, with this change.
+    pub fn scope<F: Future>(self, future: F) -> Scoped<F> {
+        Scoped { future: Some(future), scope: Scope::Adjust(self) }
+    }
+
+    /// Runs `work` in the surrounding context, with this change.
+    pub fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        struct Restore(Inherited, Time);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                Frame::with_current(|it| (it.inherited, it.stack.call_ends) = (self.0, self.1));
+            }
+        }
+
+        let _also_in_a_panic = Frame::with_current(|Frame { inherited, stack, .. }| {
+            let restore = Restore(*inherited, stack.call_ends);
+            match self {
+                Self::Deadline(deadline) => {
+                    inherited.deadline = inherited.deadline.min(deadline);
+                    stack.call_ends = stack.call_ends.min(deadline);
+                }
+                Self::Priority(priority) => inherited.priority = priority,
+                Self::Cohort(cohort) => inherited.cohort = Some(cohort),
+            }
+            restore
+        });
+        work()
+    }
 }
 
 crate::opaque_debug!(Scoped<F>);

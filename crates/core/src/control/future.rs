@@ -1,103 +1,166 @@
 //! One attempt under one control, for every layer that is made from a [`Control`].
 
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project::{pin_project, pinned_drop};
+use tower_service::Service;
 
-use super::{AttemptEnd, AttemptStart, Control};
-use crate::context::current::Frame;
-use crate::context::feedback::{Feedback, send_feedback};
-use crate::context::last_report::progress_of;
-use crate::context::stack::{CallId, Membership, Phase};
-use crate::outcome::{Health, Verdict};
+use super::interface::Control;
+use crate::attempt::{Attempt, Ended, Event, Terms};
+use crate::context::frame::{Frame, Origin};
+use crate::context::heard::Unsent;
+use crate::cooperate::{poll_cooperate, spend_budget};
 use crate::rejection::{OwnError, classify_result};
-use crate::time::{Time, TimeLimit};
-use crate::{Classify, ErrorMode, Outcome, Rejection, set_context};
+use crate::time::{Time, Timer};
+use crate::{Classify, ErrorMode, Rejection};
 
-/// The nanoseconds that an attempt is taken to be allowed when no deadline layer above says.
-const USUAL_ATTEMPT_TIME: u64 = 10_000_000_000;
-
-/// The future of [`ControlService`](super::ControlService).
+/// The future of [`ControlService`](super::ControlService), and of the breaker's, the limit's and the
+/// pause's services.
+// With `S: Service<Req>` here, rustc fails to prove that users' futures are `Send`.
 #[pin_project(PinnedDrop)]
 #[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture<F, K: Control, C, M> {
+pub struct ResponseFuture<S, Req, F, K: Control, C, M> {
     #[pin]
-    state: State<F>,
-    held: Held<K>,
+    attempt: Attempt<K, Req, F>,
+    refusal: Option<Rejection>,
+    control: K,
     classifier: C,
-    membership: Membership,
+    /// What to send a waiting attempt through, or else what it fails with.
+    service: Result<Box<S>, Rejection>,
+    timer: Timer,
+    /// Until the first poll: where the future was made, and the default for an attempt's allowed time.
+    unstarted: Option<(Origin, u64)>,
+    /// A retry loop above works on the same call.
+    is_under_loop: bool,
     mode: PhantomData<M>,
 }
 
-#[pin_project(project = StateProjection)]
-enum State<F> {
-    Admitted(#[pin] F),
-    Refused(Rejection),
-}
-
-/// A control, and the permit that it has given.
-struct Held<K: Control> {
-    control: K,
-    permit: Option<K::Permit>,
-    limit: TimeLimit,
-}
-
-/// Gives a permit back if the inner service panics in `call`.
-struct ReleaseOnPanic<'a, K: Control> {
-    control: &'a K,
-    permit: ManuallyDrop<Option<K::Permit>>,
-}
-
-impl<K: Control> Drop for ReleaseOnPanic<'_, K> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if let Some(permit) = self.permit.take() {
-            self.control.release(permit);
-        }
+/// The terms of an attempt that asks to be sent at `now`, in a copy of the context above it.
+pub(super) fn terms(frame: &mut Frame, is_joined: bool, attempt_time: u64, now: Time) -> Terms {
+    let (deadline, stack) = (frame.inherited.deadline, &mut frame.stack);
+    let may_wait = is_joined && stack.under_loop;
+    if !may_wait {
+        stack.call_ends = deadline;
     }
+    // An earlier deadline than the call's is the loop's attempt timeout, which starts again after a wait.
+    let timeout = if deadline < stack.call_ends { deadline.since(now) } else { u64::MAX };
+    let allowed = stack.allowed().unwrap_or(attempt_time);
+    Terms { timeout, allowed, may_wait, must_be_sent: false }
 }
 
-impl<F, K: Control, C, M> ResponseFuture<F, K, C, M> {
-    /// Asks `admit` for a permit, and if it gets one, makes the attempt with `call`. `attempt_time` is
-    /// the nanoseconds that an attempt is allowed when no deadline layer above says.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn start(
+impl<S, Req, F, K: Control, C, M> ResponseFuture<S, Req, F, K, C, M> {
+    pub(super) fn new(
+        attempt: Attempt<K, Req, F>,
+        refusal: Option<Rejection>,
         control: K,
         classifier: C,
-        attempt_time: Option<u64>,
-        admit: impl FnOnce(&K, &AttemptStart) -> Result<K::Permit, Rejection>,
-        call: impl FnOnce() -> F,
+        service: Result<Box<S>, Rejection>,
+        unstarted: (Origin, u64),
     ) -> Self {
-        let Frame { inherited, stack } = Frame::current();
-        let (membership, now) = (Membership::on_call(&stack), stack.now());
-        let allowed = stack.allowed().or(attempt_time).unwrap_or(USUAL_ATTEMPT_TIME);
-        let limit = TimeLimit::call(now, allowed).within(inherited.deadline);
-        let earlier_attempts = if stack.under_loop { stack.attempt } else { 0 };
-        let mut start = AttemptStart::new(limit, earlier_attempts, inherited);
-        if stack.under_loop && stack.phase == Phase::Calling {
-            start.call_ends = stack.call_ends;
+        Self {
+            attempt,
+            refusal,
+            control,
+            classifier,
+            service,
+            timer: Timer::default(),
+            unstarted: Some(unstarted),
+            is_under_loop: false,
+            mode: PhantomData,
         }
-
-        let (state, permit) = match admit(&control, &start) {
-            Ok(permit) => {
-                let guard =
-                    ReleaseOnPanic { control: &control, permit: ManuallyDrop::new(Some(permit)) };
-                set_context!(call: membership.call, now: now, phase: Phase::Calling);
-                (State::Admitted(call()), ManuallyDrop::new(guard).permit.take())
-            }
-            Err(rejection) => (State::Refused(rejection), None),
-        };
-        let held = Held { control, permit, limit };
-        Self { state, held, classifier, membership, mode: PhantomData }
     }
 }
 
-impl<F, K, C, M, Res, E> Future for ResponseFuture<F, K, C, M>
+impl<S, Req, F, K, C, M, Res, E> ResponseFuture<S, Req, F, K, C, M>
 where
+    S: Service<Req, Future = F, Error = E>,
+    F: Future<Output = Result<Res, E>>,
+    K: Control,
+    C: Classify<Res, E>,
+    M: ErrorMode<E>,
+    E: 'static,
+{
+    fn poll_attempt(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, M::Error>> {
+        let mut reached = Time(0);
+        loop {
+            let mut this = self.as_mut().project();
+            let (service, now) =
+                (this.service.as_deref_mut().map_err(|it| *it), || Time::now().max(reached));
+            let event = match *this.refusal {
+                Some(rejection) => Event::Refused(rejection),
+                None => this.attempt.as_mut().poll(this.control, service, now, |_, _, _| {}, cx),
+            };
+            match event {
+                Event::Waiting(until) if until <= reached => return Poll::Pending,
+                Event::Waiting(until) => {
+                    ready!(this.timer.poll_until(until, cx));
+                    reached = until;
+                }
+                Event::InFlight => {
+                    let frame = this.attempt.frame_mut();
+                    frame.heard.own_call.blocks_hedges |=
+                        this.control.blocks_hedges(frame.stack.route);
+                    return Poll::Pending;
+                }
+                Event::Refused(rejection) => return self.refuse(rejection, cx).map(Err),
+                Event::ClientFailed(error) => {
+                    this.attempt.release(this.control);
+                    return Poll::Ready(Err(M::inner(error)));
+                }
+                Event::Answered(result) => return Poll::Ready(self.finish(result)),
+            }
+        }
+    }
+
+    fn refuse(self: Pin<&mut Self>, rejection: Rejection, cx: &mut Context<'_>) -> Poll<M::Error> {
+        let mut this = self.project();
+        *this.refusal = Some(rejection);
+        this.attempt.as_mut().release(this.control);
+        let heard = &mut this.attempt.frame_mut().heard;
+        heard.own_call.unsent = Some(Unsent::Held);
+        // A retry loop yields for its whole call.
+        if !*this.is_under_loop {
+            ready!(poll_cooperate(cx));
+            spend_budget();
+        }
+        let (error, rule) = (M::rejected(rejection), rejection.kind().rule());
+        heard.own_call.rejected = Some(rejection.kind());
+        heard.own_call.rejection_is_hidden = M::as_own(&error).is_none();
+        heard.inner_calls.refused = (!rule.was_sent).then_some(rule.stop);
+        Poll::Ready(M::reported(error, Some(crate::report::report(0, rule.stop)), None))
+    }
+
+    fn finish(self: Pin<&mut Self>, mut result: Result<Res, E>) -> Result<Res, M::Error> {
+        let mut this = self.project();
+        let own = result.as_ref().err().and_then(|error| OwnError::find(error));
+        let verdict = classify_result(own, || this.classifier.classify(&result));
+        match this.attempt.judge(verdict, result.is_err(), Time::now) {
+            Ended::Refused(_) => this.attempt.as_mut().release(this.control),
+            Ended::Sent(end) => {
+                let late = this.attempt.as_mut().record(this.control, end);
+                if let (Ok(response), Some(late)) = (&mut result, late) {
+                    this.classifier.watch(response, late);
+                }
+                tell_if_blocking_retries(this.attempt.as_mut().frame_mut(), this.control);
+            }
+        }
+        let report = this.attempt.heard().own_call.report;
+        result.map_err(|error| M::reported(M::inner(error), report, None))
+    }
+}
+
+fn tell_if_blocking_retries(frame: &mut Frame, control: &impl Control) {
+    if control.blocks_retries(frame.stack.route) {
+        frame.heard.own_call.blocks_retries = true;
+        frame.heard.inner_calls.met_open_circuit = true;
+    }
+}
+
+impl<S, Req, F, K, C, M, Res, E> Future for ResponseFuture<S, Req, F, K, C, M>
+where
+    S: Service<Req, Future = F, Error = E>,
     F: Future<Output = Result<Res, E>>,
     K: Control,
     C: Classify<Res, E>,
@@ -106,140 +169,36 @@ where
 {
     type Output = Result<Res, M::Error>;
 
-    #[inline(always)]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        this.membership.on_poll(&Frame::current().stack);
-        let (held, classifier, call) = (this.held, &*this.classifier, this.membership.call);
-        let inner = match this.state.project() {
-            StateProjection::Admitted(inner) => inner,
-            StateProjection::Refused(rejection) => {
-                report_refusal(rejection, call);
-                return Poll::Ready(Err(M::rejected(*rejection)));
-            }
-        };
-        let poll_inner = || {
-            set_context!(call: call, phase: Phase::Polling);
-            inner.poll(cx)
-        };
-        Feedback::listen_then(
-            call,
-            poll_inner,
-            #[inline(always)]
-            move |poll, mut heard| {
-                // Behind a `Buffer`, this is the first that the layer sees of its caller's time.
-                let Frame { inherited, stack } = Frame::current();
-                held.limit.allowed = stack.allowed().unwrap_or(held.limit.allowed);
-                held.limit =
-                    held.limit.within(inherited.deadline).with_timeout(heard.attempt_timeout);
-                match poll {
-                    Poll::Ready(Ok(response)) => {
-                        let result = Ok(response);
-                        let verdict = classifier.classify(&result).into();
-                        // If there was a rejection, a layer in between has replaced it, with a fallback perhaps.
-                        heard.rejected = None;
-                        if !Verdict::is_plain_success(&verdict) {
-                            return Poll::Ready(
-                                held.finish::<_, M, _, _>(classifier, result, verdict, heard),
-                            );
-                        }
-                        if let Some(permit) = held.permit.take() {
-                            held.control
-                                .record(permit, &AttemptEnd::new(held.limit, Outcome::success().0));
-                        }
-                        held.pass_up(heard);
-                        Poll::Ready(result.map_err(M::inner))
-                    }
-                    Poll::Ready(Err(error)) => {
-                        let (own, result) = (OwnError::find(&error), Err(error));
-                        let verdict = classify_result(own, || classifier.classify(&result));
-                        Poll::Ready(held.finish::<_, M, _, _>(classifier, result, verdict, heard))
-                    }
-                    Poll::Pending => {
-                        heard.blocks_hedges |= held.control.blocks_hedges();
-                        heard.pass_up();
-                        Poll::Pending
-                    }
-                }
-            },
-        )
-    }
-}
-
-impl<K: Control> Held<K> {
-    /// Ends an attempt that was not a plain success.
-    #[inline(never)]
-    fn finish<C: Classify<Res, E>, M: ErrorMode<E>, Res, E>(
-        &mut self,
-        classifier: &C,
-        mut result: Result<Res, E>,
-        verdict: Verdict,
-        heard: Feedback,
-    ) -> Result<Res, M::Error> {
-        if let Some(permit) = self.permit.take() {
-            match &mut result {
-                Ok(response) if verdict.health == Health::Deferred => {
-                    if let Some(late) =
-                        self.control.defer(permit, &AttemptEnd::new(self.limit, verdict))
-                    {
-                        classifier.watch(response, late);
-                    }
-                }
-                _ if heard.was_refused() => self.control.release(permit),
-                _ => {
-                    let end = AttemptEnd::failed(self.limit, verdict, &heard, Time::now());
-                    self.control.record(permit, &end);
-                }
-            }
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.as_mut().project();
+        if let Some((origin, attempt_time)) = this.unstarted.take() {
+            let (mut frame, is_joined) = origin.capture();
+            let terms = terms(&mut frame, is_joined, attempt_time, this.attempt.limit().started);
+            *this.is_under_loop = terms.may_wait;
+            this.attempt.rejoin(frame, is_joined, terms);
         }
-        self.pass_up(heard);
-        result.map_err(|error| M::reported(M::inner(error), progress_of(heard.call), None))
+        let poll = self.as_mut().poll_attempt(cx);
+        self.project().attempt.pass_up();
+        poll
     }
-
-    /// Passes on the feedback about an attempt that has ended, with the state of the control.
-    #[inline(always)]
-    fn pass_up(&self, mut heard: Feedback) {
-        if self.control.blocks_retries() {
-            heard.circuit_open = true;
-            heard.inner_calls.met_open_circuit = true;
-        }
-        heard.pass_up();
-    }
-}
-
-#[inline]
-fn report_refusal(rejection: &Rejection, call: CallId) {
-    let mut feedback = Feedback::about(call);
-    feedback.rejected = Some(rejection.kind());
-    feedback.resume_after = rejection.resume_after();
-    feedback.inner_calls.refused = Some(rejection.kind().rule().stop);
-    feedback.pass_up();
 }
 
 #[pinned_drop]
-impl<F, K: Control, C, M> PinnedDrop for ResponseFuture<F, K, C, M> {
-    #[inline]
+impl<S, Req, F, K: Control, C, M> PinnedDrop for ResponseFuture<S, Req, F, K, C, M> {
     fn drop(self: Pin<&mut Self>) {
-        let this = self.project();
-        if let Some(permit) = this.held.permit.take() {
-            drop_attempt(this.held, permit, *this.membership);
+        let mut this = self.project();
+        if !this.attempt.is_open() {
+            return;
         }
+        if let Some(end) = this.attempt.as_mut().abandon(this.control, Time::now()) {
+            this.attempt.as_mut().record(this.control, end);
+            tell_if_blocking_retries(this.attempt.as_mut().frame_mut(), this.control);
+        }
+        this.attempt.pass_up();
     }
 }
 
-#[cold]
-fn drop_attempt<K: Control>(held: &Held<K>, permit: K::Permit, membership: Membership) {
-    let stack = Frame::current().stack;
-    if stack.call == membership.call && stack.phase == Phase::Cancelling {
-        return held.control.release(permit);
-    }
-    held.control.record(permit, &AttemptEnd::dropped(held.limit, Time::now()));
-    if held.control.blocks_retries() {
-        send_feedback(membership.call, |above| above.circuit_open = true);
-    }
-}
-
-impl<F, K: Control, C, M> std::fmt::Debug for ResponseFuture<F, K, C, M> {
+impl<S, Req, F, K: Control, C, M> std::fmt::Debug for ResponseFuture<S, Req, F, K, C, M> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }

@@ -1,82 +1,47 @@
 //! The outcome of an attempt that is not known until its response's body ends.
 
-use std::sync::Arc;
-
-use crossbeam_utils::CachePadded;
-
-use crate::shared::striped::Local;
-use crate::time::{Time, TimeLimit};
+use super::end::AttemptEnd;
+use super::interface::AfterBody;
+use crate::time::Time;
 use crate::{Cause, Outcome};
 
-/// The shared state of a control that waits for the ends of bodies.
-pub trait LateRecorder: Send + Sync {
-    /// Takes the outcome of the attempt that had `permit` and ran under `limit`. There is no outcome
-    /// if the caller has stopped waiting.
-    fn record_late(&self, permit: u64, limit: &TimeLimit, outcome: Option<Outcome>);
-
-    /// Takes the status that a body ends with. It comes before the outcome.
-    fn record_status(&self, _status: Cause) {}
-}
-
-impl<T: LateRecorder> LateRecorder for CachePadded<Arc<T>> {
-    fn record_late(&self, permit: u64, limit: &TimeLimit, outcome: Option<Outcome>) {
-        T::record_late(self, permit, limit, outcome);
-    }
-}
-
-/// Passes an attempt's outcome to a control when its response's body ends. Dropping it before then says
-/// that the caller has stopped waiting.
-///
-/// It is not a boxed closure, because nearly every HTTP call makes one.
+/// Passes an attempt's outcome to its controls when its response's body ends. Dropping it before then
+/// says that the caller has stopped waiting.
+#[derive(Default)]
 pub struct LateOutcome {
-    recorder: Option<Arc<dyn LateRecorder>>,
-    permit: u64,
-    limit: TimeLimit,
+    /// What to tell, and what was known of the attempt when its response's headers came.
+    controls: Option<(AfterBody, AttemptEnd)>,
+    /// Is told the status that the body ends with, if the protocol has one there.
+    pub on_status: Option<Box<dyn FnOnce(Cause) + Send + Sync>>,
 }
 
 impl LateOutcome {
-    /// One that no control is waiting for.
-    pub const IGNORED: Self = Self { recorder: None, permit: 0, limit: TimeLimit::UNSET };
-
-    /// `permit` is the control's permit for the attempt, as a number.
-    #[inline]
-    pub fn new<T>(recorder: Local<T>, permit: u64, limit: TimeLimit) -> Self
-    where
-        T: LateRecorder + 'static,
-    {
-        Self { recorder: Some(recorder.into_arc()), permit, limit }
-    }
-
-    /// One for a recorder that is not a control, and so has no permit.
-    pub fn for_recorder(recorder: Arc<dyn LateRecorder>) -> Self {
-        Self { recorder: Some(recorder), permit: 0, limit: TimeLimit::UNSET }
+    /// `at_headers` is what was known of the attempt when its headers came.
+    pub fn new(after_body: AfterBody, at_headers: AttemptEnd) -> Self {
+        Self { controls: Some((after_body, at_headers)), on_status: None }
     }
 
     /// Passes on the status that the body ends with, unless an outcome has been passed on already.
-    pub fn report_status(&self, status: Cause) {
-        if let Some(recorder) = &self.recorder {
-            recorder.record_status(status);
+    pub fn report_status(&mut self, status: Cause) {
+        if let Some(on_status) = self.on_status.take() {
+            on_status(status);
         }
     }
 
     /// Passes on `outcome`, unless one has been passed on already.
-    #[inline]
     pub fn report(&mut self, outcome: Outcome) {
-        self.finish(Some(outcome));
-    }
-
-    #[inline]
-    fn finish(&mut self, outcome: Option<Outcome>) {
-        if let Some(recorder) = self.recorder.take() {
-            recorder.record_late(self.permit, &self.limit, outcome);
+        self.on_status = None;
+        if let Some((after_body, at_headers)) = self.controls.take() {
+            after_body(&AttemptEnd { verdict: outcome.0, ..at_headers });
         }
     }
 }
 
 impl Drop for LateOutcome {
-    #[inline]
     fn drop(&mut self) {
-        self.finish(None);
+        if let Some((after_body, at_headers)) = self.controls.take() {
+            after_body(&at_headers.dropped_at(Time::now()));
+        }
     }
 }
 
@@ -94,7 +59,7 @@ pub struct BodyTerms {
 
 impl BodyTerms {
     /// The terms for a body that no control is waiting for. A long stream has no `deadline`.
-    #[inline(always)]
+    #[inline]
     pub fn unwatched(deadline: Option<Time>) -> Self {
         Self {
             deadline: deadline.unwrap_or(Time::NEVER),

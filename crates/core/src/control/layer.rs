@@ -4,13 +4,16 @@ use std::task::{Context, Poll};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Control, ResponseFuture};
-use crate::{Classify, ErrorMode, KeepError, WrapError};
+use super::future::ResponseFuture;
+use super::guard::Guard;
+use super::interface::Control;
+use crate::{Classify, ErrorMode, KeepError, Rejection, WrapError};
 
-/// Has a [`Control`] admit or refuse each attempt. It goes below the retry loop. The
+/// Has a [`Control`] admit each attempt, refuse it or make it wait. It goes below the retry loop. The
 /// [module](super) has an example.
 ///
-/// It refuses in `call`, never in `poll_ready`.
+/// It does that in the call's future, never in `poll_ready`. An attempt that waits is sent later through
+/// a clone of the inner service.
 #[derive(Clone)]
 pub struct ControlLayer<C, Choose, M = WrapError> {
     classifier: C,
@@ -39,24 +42,27 @@ impl<S, C: Clone, Choose: Clone, M: Clone> Layer<S> for ControlLayer<C, Choose, 
     type Service = ControlService<S, C, Choose, M>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        ControlService { inner, layer: self.clone() }
+        ControlService {
+            guard: Guard::new(inner, Rejection::by_control("a control")),
+            layer: self.clone(),
+        }
     }
 }
 
 /// The service of [`ControlLayer`].
 #[derive(Clone)]
 pub struct ControlService<S, C, Choose, M = WrapError> {
-    inner: S,
+    guard: Guard<S>,
     layer: ControlLayer<C, Choose, M>,
 }
 
 impl<S, C, Choose, M> ControlService<S, C, Choose, M> {
-    crate::inner_accessors!();
+    crate::inner_accessors!(guard.inner);
 }
 
 impl<S, C, Choose, K, M, Req> Service<Req> for ControlService<S, C, Choose, M>
 where
-    S: Service<Req>,
+    S: Service<Req> + Clone,
     S::Error: 'static,
     C: Classify<S::Response, S::Error> + Clone,
     Choose: Fn(&Req) -> K,
@@ -65,16 +71,17 @@ where
 {
     type Response = S::Response;
     type Error = M::Error;
-    type Future = ResponseFuture<S::Future, K, C, M>;
+    type Future = ResponseFuture<S, Req, S::Future, K, C, M>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
-        self.inner.poll_ready(cx).map_err(M::inner)
+        self.guard.inner.poll_ready(cx).map_err(M::inner)
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
         let control = (self.layer.choose)(&request);
         let classifier = self.layer.classifier.clone();
-        ResponseFuture::start(control, classifier, None, K::admit, || self.inner.call(request))
+        self.guard.allow_cloning();
+        self.guard.call(control, classifier, request)
     }
 }
 

@@ -1,72 +1,40 @@
 //! Every decision about a call, in the order in which it is made.
 //!
-//! 1. [`Plan::new`] decides whether the request may be repeated, and saves it.
-//! 2. [`Call::start`] fixes the deadline.
-//! 3. [`Call::start_attempt`] asks each control to admit an attempt.
-//! 4. [`Call::start_hedge`] decides whether a slow attempt gets a second one beside it.
-//! 5. [`Call::finish`] tells the controls how an attempt ended, and decides what comes next.
-//! 6. [`Call::give_up`] decides whether the hop above may retry the failure.
+//! 1. [`Call::start`] fixes the deadline, decides whether the request may be repeated, and saves it.
+//! 2. [`Call::attempt`] makes an attempt, which the call's controls then admit, delay or refuse.
+//! 3. [`Call::start_hedge`] decides whether a slow attempt gets a second one beside it.
+//! 4. [`Call::finish`] tells the controls how an attempt ended, and decides what comes next.
+//! 5. [`Call::give_up`] decides whether the hop above may retry the failure.
 
+use std::pin::Pin;
 use std::time::Duration;
 
-use super::budget::Grant;
-use super::{Attempt, Decision, Ending, Next, NotAdmitted, Policy, RetryRules};
-use crate::context::feedback::{Feedback, InnerCalls};
-use crate::context::hop::HopMark;
-use crate::context::inherited::Inherited;
+use super::policy::Policy;
+use crate::attempt::{Attempt, Ended, Terms};
+use crate::budget::{Budget, Grant};
+use crate::context::frame::Frame;
+use crate::context::heard::InnerCalls;
+use crate::context::inherited::{HopMark, Inherited};
+use crate::context::stack::{BudgetLink, Stack};
 use crate::control::late::LateOutcome;
-use crate::control::{AttemptEnd, AttemptStart, Control};
+use crate::control::{AttemptEnd, Control};
+use crate::cooperate::spend_budget;
+use crate::decision::Decision;
 use crate::outcome::{Health, Verdict};
 use crate::overrides::RequestOptions;
-use crate::rare::Rare;
 use crate::report::report;
+use crate::shared::striped::Local;
 use crate::time::{Time, TimeLimit};
-use crate::{Cause, ErrorKind, Outcome, Replay, Report, StopReason};
+use crate::{Cause, ErrorKind, Replay, Report, Route, StopReason};
 
 /// tokio rounds a sleep up to this many nanoseconds.
 pub const TIMER_TICK: u64 = 1_000_000;
 /// The most times that one call resends a request that the server declined without processing it.
 const MAX_RESENDS: u8 = 5;
 
-/// What may be done with a call's request. `Saved` is the request, kept for a retry.
-pub struct Plan<Saved> {
-    saved: Option<Saved>,
-    is_safe: bool,
-    is_keyed: bool,
-    may_hedge: bool,
-    retries_disabled: bool,
-    /// The call is able to retry its first attempt, whatever the failure.
-    can_retry: bool,
-}
+type Pinned<'a, P, Req, F> = Pin<&'a mut Attempt<<P as Policy>::Control, Req, F>>;
 
-impl<Saved> Plan<Saved> {
-    /// Reads `request`, and saves it if it may be needed again.
-    #[inline(always)]
-    pub fn new<Req>(
-        rules: &RetryRules,
-        is_hedging_on: bool,
-        replay: &impl Replay<Req, Saved = Saved>,
-        request: &mut Req,
-        options: &RequestOptions,
-    ) -> Self {
-        let is_safe = options.safe || replay.is_safe(request);
-        let retries_disabled = options.no_retry || rules.attempts == 1;
-        let may_hedge =
-            is_hedging_on && !options.keyed && (options.safe || replay.is_safe_to_hedge(request));
-        let saves = !retries_disabled || replay.always_saves();
-        let saved = if saves { replay.save(request) } else { None };
-        let can_retry = is_safe && !retries_disabled && !rules.resets_only && saved.is_some();
-        Self { saved, is_safe, is_keyed: options.keyed, may_hedge, retries_disabled, can_retry }
-    }
-
-    /// Whether the calls made inside the first attempt must leave retrying to this call.
-    #[inline]
-    pub fn can_retry(&self) -> bool {
-        self.can_retry
-    }
-}
-
-/// The state of one call.
+/// The state of one call. `Saved` is its request, kept for a retry.
 pub struct Call<P, Saved> {
     /// The settings and the shared state that the call runs under.
     pub policy: P,
@@ -74,19 +42,34 @@ pub struct Call<P, Saved> {
     inherited: Inherited,
     /// The hop that the call was started under, which is the one that its failure marks.
     hop: Option<HopMark>,
-    plan: Plan<Saved>,
+    route: Route,
+    /// What the layers below are told that the settings allow an attempt, in nanoseconds.
+    allowed_below: u64,
+    /// When a deadline layer above will drop the call.
+    timer_at: Time,
+    /// The retry number of another loop of this stack, which retries in place of this one.
+    outer_attempt: u32,
+    /// The budget of a layer above or below, for a policy that has none.
+    stack_budget: Option<Local<Budget>>,
+    wants_budget: bool,
+
+    saved: Option<Saved>,
     /// Says whether an attempt failed because of the caller's own request body.
     blames_caller: fn(&Saved, Health) -> bool,
-    /// The budget's grant for the next attempt.
-    grant: Rare<Grant>,
+    is_safe: bool,
+    is_keyed: bool,
+    may_hedge: bool,
+    retries_disabled: bool,
+    long_stream: bool,
+
+    /// The budget's grant for the retry or the hedge. A call never has both at once.
+    grant: Option<Box<Grant>>,
     hedge_at: Time,
     /// The latest time until which a server has asked this call to wait.
     hint_ends: Time,
     attempts: u32,
     /// The highest attempt number that has been reported as sent.
     attempts_observed: u32,
-    /// Attempts that have been admitted and have not ended. There are two during a hedge.
-    open_attempts: u8,
     resends: u8,
     /// The breaker was not closed when the last attempt ended.
     circuit_open: bool,
@@ -94,298 +77,274 @@ pub struct Call<P, Saved> {
     marked_below: bool,
     /// The server may still be working on an attempt that has failed.
     may_be_running: bool,
-    last_cause: Cause,
+    last_cause: Option<Cause>,
     is_running: bool,
 }
 
+/// What is known about an attempt that has ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    /// What the classifier says that its result means.
+    pub verdict: Verdict,
+    /// Its result is an `Err`.
+    pub is_error: bool,
+    /// The status of its response, if it failed and the protocol has statuses.
+    pub status: Option<Cause>,
+    /// The call has another attempt in flight.
+    pub is_hedged: bool,
+}
+
+/// What to do after an attempt has ended.
+#[derive(Debug)]
+pub enum Next<Req> {
+    /// Give the attempt's result to the caller. If its outcome depends on its response's body, have the
+    /// body report that.
+    Done(Report, Option<LateOutcome>),
+    /// Drop the result, and start an attempt with this request at this time.
+    RetryAt(Time, Req),
+    /// Drop the result, and wait for the call's other attempt.
+    AwaitOther,
+}
+
 impl<P: Policy, Saved> Call<P, Saved> {
-    /// Starts a call. Its deadline is the earliest of the settings', the request's own and the
-    /// inherited one.
-    #[inline(always)]
-    pub fn start(
+    /// Starts a call in the context `above`. Its deadline is the earliest of the settings', the
+    /// request's own and the inherited one.
+    #[inline]
+    pub fn start<Req>(
         policy: P,
-        plan: Plan<Saved>,
+        replay: &impl Replay<Req, Saved = Saved>,
         blames_caller: fn(&Saved, Health) -> bool,
+        request: &mut Req,
         options: &RequestOptions,
-        inherited: Inherited,
-        hop: Option<HopMark>,
+        Frame { inherited, hop, stack: above, .. }: Frame,
         now: Time,
     ) -> Self {
-        let allowed = policy.time_rules().deadline.max(options.extended_deadline);
-        let callers_deadline = inherited.deadline.minus(options.reserved);
-        let deadline = callers_deadline.min(now.plus(options.deadline));
+        let (limit, allowed_below, stack_budget, wants_budget) = match policy.time_rules() {
+            Some(rules) => {
+                let allowed = rules.deadline.max(options.extended_deadline);
+                let callers = inherited.deadline.minus(options.reserved);
+                let limit =
+                    TimeLimit::call(now, allowed).within(callers.min(now.plus(options.deadline)));
+                (limit, allowed.min(rules.attempt_timeout), None, false)
+            }
+            // In a hand-made stack, the time limits and the budget are other layers.
+            None => {
+                let (budget, wants_budget) = match above.budget {
+                    BudgetLink::Lent(budget) => (Some(budget), false),
+                    BudgetLink::AlreadyUsed(budget) => (Some(budget), true),
+                    BudgetLink::None | BudgetLink::Wanted => (None, true),
+                };
+                let limit = TimeLimit::call(now, u64::MAX).within(inherited.deadline);
+                (limit, above.allowed, budget, wants_budget)
+            }
+        };
+        let retries_disabled = options.no_retry || policy.retry_rules().attempts == 1;
+        let may_hedge = policy.hedger().is_some()
+            && !options.keyed
+            && !options.no_hedge
+            && (options.safe || replay.is_safe_to_hedge(request));
         Self {
-            limit: TimeLimit::call(now, allowed).within(deadline),
-            hop,
+            outer_attempt: if policy.time_rules().is_none() && above.under_loop {
+                above.attempt
+            } else {
+                0
+            },
+            timer_at: above.timer_at,
+            route: options.route.unwrap_or_else(|| replay.route(request)),
+            is_safe: options.safe || replay.is_safe(request),
+            saved: (!retries_disabled || replay.always_saves())
+                .then(|| replay.save(request))
+                .flatten(),
             policy,
+            limit,
             inherited,
-            plan,
+            hop,
+            allowed_below,
+            stack_budget,
+            wants_budget,
             blames_caller,
-            grant: Rare::NONE,
+            is_keyed: options.keyed,
+            may_hedge,
+            retries_disabled,
+            long_stream: options.long_stream,
+            grant: None,
             hedge_at: Time::NEVER,
             hint_ends: Time(0),
             attempts: 0,
             attempts_observed: 0,
-            open_attempts: 0,
             resends: 0,
             circuit_open: false,
             marked_below: false,
             may_be_running: false,
-            last_cause: Cause::Timeout,
+            last_cause: None,
             is_running: true,
         }
     }
 
-    /// Asks the deadline and then each control to admit an attempt. A control of the user's own comes
-    /// last, because it is a layer below. Its refusal arrives in [`finish`](Self::finish).
-    #[inline(always)]
-    pub fn start_attempt(
-        &mut self,
-        attempt: &mut Attempt<P>,
-        now: Time,
-    ) -> Result<(), NotAdmitted> {
-        if now >= self.limit.ends && self.policy.time_rules().is_enforced {
-            return Err(NotAdmitted::Rejected(self.limit.rejection()));
-        }
-        let limit = self.attempt_limit(now);
-        let mut start = AttemptStart::new(limit, self.attempts, self.inherited);
-        start.call_ends = self.limit.ends;
-        let policy = &self.policy;
-        if let Some(Err(rejection)) = policy.pause().map(|pause| pause.admit(&start)) {
-            let resume_at = self.resume_at(rejection.resume_after(), now);
-            return Err(resume_at.map_or(NotAdmitted::Rejected(rejection), NotAdmitted::WaitUntil));
-        }
-        match policy.breaker().admit(&start) {
-            Ok(permit) => attempt.breaker_permit = Some(permit),
-            Err(rejection) => return Err(NotAdmitted::Rejected(rejection)),
-        }
-        self.open_attempts += 1;
-        match policy.limit().admit(&start) {
-            Ok(permit) => attempt.limit_permit = Some(permit),
-            Err(rejection) => {
-                self.release(attempt);
-                return Err(NotAdmitted::Rejected(rejection));
-            }
-        }
-        (attempt.limit, attempt.retry_number, attempt.is_sent) = (limit, self.attempts, false);
-        if self.grant.is_some() {
-            std::mem::swap(&mut attempt.grant, &mut self.grant);
-        }
-        Ok(())
+    /// Makes the call's next attempt. The calls made inside it leave retrying to this call, if it can.
+    #[inline]
+    pub fn attempt<Req, F>(&self, request: Req) -> Attempt<P::Control, Req, F> {
+        let (times, rules) = (self.policy.time_rules(), self.policy.retry_rules());
+        let can_retry =
+            self.is_safe && !self.retries_disabled && !rules.resets_only && self.saved.is_some();
+        let loop_above_retries =
+            self.inherited.loop_above_retries || can_retry || self.attempts > 0;
+        let inherited = Inherited { loop_above_retries, ..self.inherited };
+        let stack = Stack {
+            allowed: self.allowed_below,
+            call_ends: self.limit.ends,
+            timer_at: self.timer_at,
+            under_loop: true,
+            attempt: self.attempts.max(self.outer_attempt),
+            last_cause: self.last_cause,
+            route: self.route,
+            is_complete: times.is_some(),
+            budget: if self.wants_budget { BudgetLink::Wanted } else { BudgetLink::None },
+            ..Stack::NONE
+        };
+        let terms = Terms {
+            timeout: times.map_or(u64::MAX, |times| times.attempt_timeout),
+            allowed: self.limit.allowed,
+            // A hedge is of use only at once. It is the one later attempt that follows no failure.
+            may_wait: self.attempts == 0 || self.last_cause.is_some(),
+            must_be_sent: times.is_none() && self.attempts == 0 && self.resends == 0,
+        };
+        Attempt::new(
+            request,
+            Frame { stack, ..Frame::outside_stack(inherited, self.hop.clone()) },
+            terms,
+        )
     }
 
-    /// When a paused attempt may be sent, if it may wait and its deadline leaves time for that.
-    #[inline(always)]
-    fn resume_at(&self, resume_after: u64, now: Time) -> Option<Time> {
-        let resume_at = now.plus(resume_after);
-        (resume_after > 0 && resume_at.plus(TIMER_TICK) < self.limit.ends).then_some(resume_at)
-    }
-
-    #[inline(always)]
-    fn attempt_limit(&self, now: Time) -> TimeLimit {
-        let timeout = self.policy.time_rules().attempt_timeout;
-        TimeLimit::attempt(now, timeout, self.limit.allowed).within(self.limit.ends)
-    }
-
-    /// Notes that the client is not ready for `attempt`.
-    #[cold]
-    pub fn wait_for_client(&self, attempt: &mut Attempt<P>, now: Time) {
-        if let Some(permit) = &mut attempt.breaker_permit {
-            self.policy.breaker().note_waiting(permit, now);
+    /// Counts `attempt` as sent, unless it has been counted.
+    #[inline]
+    pub fn count<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>) {
+        if attempt.as_mut().set_counted(true) {
+            return;
         }
-    }
-
-    /// Admits again an attempt that has waited for the client, if the time, a pause or the
-    /// breaker's state requires it.
-    #[cold]
-    pub fn readmit(&mut self, attempt: &mut Attempt<P>, now: Time) -> Result<(), NotAdmitted> {
-        if now < self.limit.ends
-            && self.policy.pause().is_none_or(|pause| pause.still_admits(&()))
-            && attempt
-                .breaker_permit
-                .as_ref()
-                .is_some_and(|it| self.policy.breaker().still_admits(it))
-        {
-            attempt.limit = self.attempt_limit(now);
-            return Ok(());
-        }
-        *self.grant = self.release(attempt);
-        self.start_attempt(attempt, now)
-    }
-
-    /// Counts `attempt` as handed to the client.
-    #[inline(always)]
-    pub fn send(&mut self, attempt: &mut Attempt<P>) {
-        attempt.is_sent = true;
         self.attempts = self.attempts.saturating_add(1);
-        if let Some(grant) = &mut *attempt.grant {
+        if let Some(grant) = &mut self.grant {
             grant.set_sent(true);
         }
-        if self.plan.may_hedge && self.attempts == 1 && self.resends == 0 {
-            let delay = self.policy.hedger().and_then(|hedger| hedger.delay());
-            self.hedge_at = delay.map_or(Time::NEVER, |delay| attempt.limit.started.plus(delay));
-        }
-    }
-
-    /// Reports the latest attempt as sent, now that it is known that no layer below has refused it.
-    #[inline(always)]
-    pub fn confirm_sent(&mut self) {
         if self.attempts_observed < self.attempts {
             self.attempts_observed = self.attempts;
             self.policy.observe(Decision::AttemptSent { number: self.attempts });
-            if self.plan.may_hedge
-                && self.attempts == 1
-                && let Some(hedger) = self.policy.hedger()
+            if let Some(hedger) =
+                self.policy.hedger().filter(|_| self.may_hedge && self.attempts == 1)
             {
                 hedger.count_call();
+                let sent_at = attempt.limit().started;
+                self.hedge_at = hedger.delay().map_or(Time::NEVER, |delay| sent_at.plus(delay));
             }
         }
     }
 
-    /// Decides whether to hedge the first attempt, now that [`hedge_at`](Self::hedge_at) has passed.
-    /// If so, returns the request for [`start_attempt`](Self::start_attempt). A call is hedged at most
-    /// once.
+    /// Decides whether to hedge the `first` attempt, now that [`hedge_at`](Self::hedge_at) has passed.
+    /// A call is hedged at most once.
     #[cold]
-    pub fn start_hedge<Req>(
+    pub fn start_hedge<Req, F>(
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
-        first: &Feedback,
+        mut first: Pinned<'_, P, Req, F>,
         now: Time,
-    ) -> Option<Req> {
+    ) -> Option<Attempt<P::Control, Req, F>> {
         self.hedge_at = Time::NEVER;
+        self.take_offered_budget(first.as_mut());
         let policy = &self.policy;
-        let is_ours_to_retry = !self.plan.retries_disabled
+        let is_ours_to_retry = !self.retries_disabled
             && !policy.retry_rules().resets_only
             && !self.inherited.forbids_retries();
-        let is_restricted = first.blocks_hedges
-            || policy.pause().is_some_and(Control::blocks_hedges)
-            || policy.breaker().blocks_hedges()
-            || policy.limit().blocks_hedges();
-        if !is_ours_to_retry || is_restricted {
+        let is_restricted =
+            first.heard().own_call.blocks_hedges || policy.control().blocks_hedges(self.route);
+        if !is_ours_to_retry || is_restricted || !first.is_in_flight() {
             return None;
         }
-        let request = replay.duplicate(self.plan.saved.as_mut()?)?;
+        let request = replay.duplicate(self.saved.as_mut()?)?;
         let grant = self.ask_budget(now, 0).ok()?;
         if !policy.hedger()?.take_hedge() {
             return None;
         }
         let after = Duration::from_nanos(now.since(self.limit.started));
         policy.observe(Decision::Hedging { after });
-        *self.grant = grant;
-        Some(request)
+        self.grant = grant;
+        Some(self.attempt(request))
     }
 
-    /// Ends the call with an attempt that was a [plain success](Verdict::is_plain_success). This is
-    /// [`finish`](Self::finish) for the common case, in which `clock` is read only if hedging is on.
-    #[inline(always)]
-    pub fn finish_success(
-        &mut self,
-        attempt: &mut Attempt<P>,
-        clock: impl FnOnce() -> Time,
-    ) -> Report {
-        self.tell_controls(attempt, AttemptEnd::new(attempt.limit, Outcome::success().0));
-        self.succeed(true, attempt.limit.started, clock)
-    }
-
-    /// Ends the call with a response whose outcome will not be known until its body ends.
-    #[inline(always)]
-    pub fn finish_deferred(
-        &mut self,
-        attempt: &mut Attempt<P>,
-        verdict: Verdict,
-        clock: impl FnOnce() -> Time,
-    ) -> (Report, Option<LateOutcome>) {
-        let end = AttemptEnd::new(attempt.limit, verdict);
-        self.open_attempts -= 1;
-        attempt.grant = Rare::NONE;
-        if let Some(permit) = attempt.limit_permit.take() {
-            self.policy.limit().record(permit, &end);
-        }
-        let late = match attempt.breaker_permit.take() {
-            Some(permit) => self.policy.breaker().defer(permit, &end),
-            None => None,
-        };
-        (self.succeed(true, attempt.limit.started, clock), late)
-    }
-
-    #[inline(always)]
-    fn succeed(&mut self, is_success: bool, sent_at: Time, clock: impl FnOnce() -> Time) -> Report {
-        self.confirm_sent();
-        // After a retry, the time since the call's start would include its backoff.
-        let is_first_or_hedge = self.attempts == 1 || self.open_attempts > 0;
-        if self.plan.may_hedge
-            && is_success
-            && is_first_or_hedge
-            && let Some(hedger) = self.policy.hedger()
-        {
-            let first_sent = if self.attempts == 1 { sent_at } else { self.limit.started };
-            hedger.record_latency(clock().since(first_sent));
-        }
-        self.end(StopReason::Final)
-    }
-
-    /// Tells the controls how `attempt` ended, and decides what comes next.
-    #[cold]
-    pub fn finish<Req>(
+    /// Tells the controls how `attempt` ended, and decides what comes next. `clock` is not read for a
+    /// success, unless hedging is on.
+    #[inline]
+    pub fn finish<Req, F>(
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
-        attempt: &mut Attempt<P>,
-        Ending { mut verdict, status, heard }: Ending<'_>,
-        now: Time,
+        mut attempt: Pinned<'_, P, Req, F>,
+        Ending { mut verdict, is_error, status, is_hedged }: Ending,
+        clock: impl Fn() -> Time,
     ) -> Next<Req> {
-        if self.plan.is_keyed {
-            let longest = (self.limit.ends.since(now) / 2).min(self.policy.retry_rules().max_hint);
+        if self.is_keyed && verdict.conflict {
+            let longest =
+                (self.limit.ends.since(clock()) / 2).min(self.policy.retry_rules().max_hint);
             verdict = verdict.for_keyed_request(self.may_be_running, longest);
         }
-        if !verdict.failed() && heard.rejected.is_none() {
-            let end = AttemptEnd::new(attempt.limit, verdict);
-            self.record(attempt, end);
-            return Next::Done(self.succeed(end.is_success(), end.limit.started, || now));
+        if let Some(saved) = self.saved.as_ref().filter(|_| verdict.failed()) {
+            verdict = replay.refine(saved, verdict.into()).into();
         }
-        let refine = |saved| replay.refine(saved, verdict.into()).into();
-        let mut verdict: Verdict = self.plan.saved.as_ref().map_or(verdict, refine);
         verdict.unprocessed &= self.resends < MAX_RESENDS;
-        // Without this proof, something below may have ignored a refusal and done the work anyway.
-        let returned_refusal = verdict.rejected.is_some() && verdict.rejected == heard.rejected;
-        attempt.limit =
-            self.attempt_limit(attempt.limit.started).with_timeout(heard.attempt_timeout);
-        let end = AttemptEnd::failed(attempt.limit, verdict, heard, now);
-        let (limit, verdict) = (end.limit, end.verdict);
-        self.hedge_at = Time::NEVER;
-
-        // A control below refused the attempt, so it was never sent.
-        if let Some(kind) = heard.rejected.filter(|_| heard.was_refused()) {
-            let grant = self.take_back(attempt);
-            if self.open_attempts == 0
-                && (self.plan.is_safe || returned_refusal)
-                && let Some(resume_at) = self.resume_at(heard.resume_after, now)
-                && let Some(request) = self.restore(replay)
-            {
-                *self.grant = grant;
-                return Next::RetryAt(resume_at, request);
+        let end = match attempt.judge(verdict, is_error, &clock) {
+            Ended::Sent(end) => end,
+            Ended::Refused(kind) => {
+                let report = self.reject(attempt, kind, is_hedged);
+                return report.map_or(Next::AwaitOther, |report| Next::Done(report, None));
             }
-            return self.reject(kind).map_or(Next::AwaitOther, Next::Done);
+        };
+        self.count(attempt.as_mut());
+        if end.verdict.failed() {
+            return self.fail(replay, attempt, end, status, is_hedged, clock());
         }
-        self.confirm_sent();
-        self.last_cause = status.unwrap_or(Cause::of(&verdict));
+        let late = self.record(attempt, end);
+        // After a retry, the time since the call's start would include its backoff.
+        if self.may_hedge
+            && end.is_success()
+            && (self.attempts == 1 || is_hedged)
+            && let Some(hedger) = self.policy.hedger()
+        {
+            let first_sent = if self.attempts == 1 { end.sent_at() } else { self.limit.started };
+            hedger.record_latency(clock().since(first_sent));
+        }
+        Next::Done(self.end(StopReason::Final), late)
+    }
+
+    /// Decides what follows an attempt that was sent and has failed.
+    #[cold]
+    fn fail<Req, F>(
+        &mut self,
+        replay: &impl Replay<Req, Saved = Saved>,
+        mut attempt: Pinned<'_, P, Req, F>,
+        end: AttemptEnd,
+        status: Option<Cause>,
+        is_hedged: bool,
+        now: Time,
+    ) -> Next<Req> {
+        let AttemptEnd { limit, verdict, .. } = end;
+        self.hedge_at = Time::NEVER;
+        self.last_cause = Some(status.unwrap_or(Cause::of(&verdict)));
         self.may_be_running |= verdict.may_be_running();
+        self.take_offered_budget(attempt.as_mut());
 
         // A server that is retiring its connection declined the request. Resending it adds no load.
         if verdict.unprocessed
-            && (verdict.never_sent || self.plan.is_safe)
-            && self.open_attempts == 1
+            && (verdict.never_sent || self.is_safe)
+            && !is_hedged
             && let Some(request) = self.restore(replay)
         {
             self.resends += 1;
-            *self.grant = self.take_back(attempt);
+            self.take_back(attempt);
             return Next::RetryAt(now, request);
         }
 
-        self.record(attempt, end);
-        self.circuit_open = heard.circuit_open || self.policy.breaker().blocks_retries();
-        self.marked_below |= verdict.marked || heard.inner_calls.already_retried;
+        self.record(attempt.as_mut(), end);
+        self.note_failure(&attempt, verdict.marked);
         self.hint_ends = self.hint_ends.max(now.plus(verdict.hint));
-        if verdict.transient && self.open_attempts > 0 {
+        if is_hedged {
             return Next::AwaitOther;
         }
         // The hop below gives up a little before this one does, so its timeout counts as ours.
@@ -393,12 +352,14 @@ impl<P: Policy, Saved> Call<P, Saved> {
             let kind = limit.rejection().kind();
             self.policy.observe(Decision::Rejected { kind });
             if kind == ErrorKind::DeadlineExceeded {
-                return Next::Done(self.give_up(StopReason::Deadline));
+                return Next::Done(self.give_up(StopReason::Deadline), None);
             }
         }
+        // A hedge that has not been sent is called off.
+        self.grant = None;
         match self.retry(replay, &end, now) {
             Ok((at, request)) => Next::RetryAt(at, request),
-            Err(stop) => Next::Done(self.give_up(stop)),
+            Err(stop) => Next::Done(self.give_up(stop), None),
         }
     }
 
@@ -422,12 +383,12 @@ impl<P: Policy, Saved> Call<P, Saved> {
         if let Some(rule) = verdict.rejected.map(ErrorKind::rule) {
             stop_if(!rule.was_sent, rule.stop)?;
         }
-        stop_if(self.plan.retries_disabled, StopReason::Disabled)?;
+        stop_if(self.retries_disabled, StopReason::Disabled)?;
         stop_if(rules.resets_only && !verdict.reset, StopReason::Disabled)?;
         stop_if(self.attempts >= rules.attempts, StopReason::OutOfAttempts)?;
         stop_if(self.marked_below || self.inherited.forbids_retries(), StopReason::OtherHop)?;
-        stop_if(!self.plan.is_safe && !verdict.never_sent, StopReason::Unsafe)?;
-        let can_restore = self.plan.saved.as_ref().is_some_and(|saved| replay.can_restore(saved));
+        stop_if(!self.is_safe && !verdict.never_sent, StopReason::Unsafe)?;
+        let can_restore = self.saved.as_ref().is_some_and(|saved| replay.can_restore(saved));
         stop_if(!can_restore, StopReason::NotReplayable)?;
         stop_if(hint > rules.max_hint, StopReason::HintTooLong)?;
         let hint_fits = !has_deadline || left > hint.saturating_add(TIMER_TICK);
@@ -449,77 +410,69 @@ impl<P: Policy, Saved> Call<P, Saved> {
         let earliest = hint.saturating_add(grant.as_deref().map_or(0, Grant::delay));
         let backoff = self.policy.draw_backoff(self.attempts - 1, half_after(earliest));
         let wait = earliest.saturating_add(backoff);
-        *self.grant = grant;
+        self.grant = grant;
         self.policy.observe(Decision::Retrying {
             retry: self.attempts,
             wait: Duration::from_nanos(wait),
-            cause: self.last_cause,
+            cause: self.last_cause.unwrap_or(Cause::Timeout),
         });
         (self.circuit_open, self.marked_below) = (false, false);
         Ok((now.plus(wait), request))
     }
 
-    /// Handles a rejection that kept an attempt from being sent. It ends the call, unless the call has
-    /// another attempt in flight.
-    #[inline(always)]
-    pub fn reject(&mut self, kind: ErrorKind) -> Option<Report> {
-        self.grant = Rare::NONE;
-        if self.open_attempts > 0 {
-            return None;
-        }
+    /// Handles a rejection that has kept `attempt` from being sent. It ends the call, unless the call
+    /// `is_hedged` and has another attempt in flight.
+    pub fn reject<Req, F>(
+        &mut self,
+        attempt: Pinned<'_, P, Req, F>,
+        kind: ErrorKind,
+        is_hedged: bool,
+    ) -> Option<Report> {
+        self.take_back(attempt);
+        self.grant = None;
+        (!is_hedged).then(|| self.end_rejected(kind))
+    }
+
+    fn end_rejected(&mut self, kind: ErrorKind) -> Report {
         self.policy.observe(Decision::Rejected { kind });
         let rule = kind.rule();
         if !rule.was_sent {
             InnerCalls::report(|known| known.refused = Some(rule.stop));
         }
-        Some(self.give_up(rule.stop))
+        self.give_up(rule.stop)
     }
 
-    /// Ends a call that its caller has dropped. Each of its `attempts` comes with what the layers
-    /// below said as they were dropped.
-    #[cold]
-    pub fn abandon<'a>(
-        &mut self,
-        attempts: impl Iterator<Item = (&'a mut Attempt<P>, &'a Feedback)>,
-        now: Time,
-    ) where
-        P: 'a,
-    {
-        for (attempt, heard) in attempts.filter(|(attempt, _)| attempt.is_open()) {
-            if attempt.is_sent {
-                let end = AttemptEnd::dropped(attempt.limit, now);
-                self.record(attempt, end);
-                self.circuit_open = heard.circuit_open || self.policy.breaker().blocks_retries();
-                self.marked_below |= heard.inner_calls.already_retried;
-                self.last_cause = Cause::Timeout;
-            } else {
-                self.release(attempt);
-            }
+    /// Ends one attempt of a call that its caller has dropped.
+    pub fn abandon_attempt<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>, now: Time) {
+        if let Some(end) = attempt.as_mut().abandon(self.policy.control(), now) {
+            self.record(attempt.as_mut(), end);
+            self.note_failure(&attempt, false);
+            self.last_cause = Some(Cause::Timeout);
         }
+    }
+
+    /// Ends a call that its caller has dropped, once its attempts have been abandoned.
+    pub fn abandon(&mut self, now: Time) -> Report {
         // A deadline layer above ends a call by dropping it.
         if now >= self.limit.ends {
-            self.reject(ErrorKind::DeadlineExceeded);
-        } else {
-            *self.grant = None;
-            self.mark_if_guarded(StopReason::Deadline);
-            self.end(StopReason::Deadline);
+            return self.end_rejected(ErrorKind::DeadlineExceeded);
         }
+        self.mark_if_guarded(StopReason::Deadline);
+        self.end(StopReason::Deadline)
     }
 
     /// Ends a call that has failed.
-    #[inline(always)]
     pub fn give_up(&mut self, stop: StopReason) -> Report {
         if stop != StopReason::Final && self.attempts > 0 {
-            let (attempts, cause) = (self.attempts, self.last_cause);
+            let (attempts, cause) = (self.attempts, self.last_cause.unwrap_or(Cause::Timeout));
             self.policy.observe(Decision::RetryRefused { attempts, reason: stop, cause });
         }
-        self.grant = Rare::NONE;
+        spend_budget();
         self.mark_if_guarded(stop);
         self.end(stop)
     }
 
     /// Marks the failure "do not retry" if this hop has retried it or is protecting the dependency.
-    #[inline(always)]
     fn mark_if_guarded(&self, stop: StopReason) {
         let rules = self.policy.retry_rules();
         // A hop that is set to leave retries to its caller must not tell that caller not to retry.
@@ -540,102 +493,73 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn end(&mut self, stop: StopReason) -> Report {
         self.is_running = false;
-        self.plan.saved = None;
+        (self.saved, self.grant) = (None, None);
         report(self.attempts, stop)
     }
 
-    /// Gives back the permits of an attempt that was not sent or that lost to its hedge, and returns
-    /// its grant. Dropping the grant refunds it if the attempt was not sent.
-    #[inline(always)]
-    pub fn release(&mut self, attempt: &mut Attempt<P>) -> Option<Box<Grant>> {
-        self.open_attempts -= 1;
-        if let Some(permit) = attempt.limit_permit.take() {
-            self.policy.limit().release(permit);
+    /// Releases an attempt that turns out not to have been sent, and no longer counts it.
+    pub fn take_back<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>) {
+        attempt.as_mut().release(self.policy.control());
+        if attempt.set_counted(false) {
+            self.attempts -= 1;
+            if let Some(grant) = &mut self.grant {
+                grant.set_sent(false);
+            }
         }
-        if let Some(permit) = attempt.breaker_permit.take() {
-            self.policy.breaker().release(permit);
-        }
-        attempt.grant.take()
     }
 
-    /// Undoes [`send`](Self::send) and releases the attempt.
-    fn take_back(&mut self, attempt: &mut Attempt<P>) -> Option<Box<Grant>> {
-        self.attempts -= 1;
-        let mut grant = self.release(attempt)?;
-        grant.set_sent(false);
-        Some(grant)
+    #[inline]
+    fn record<Req, F>(
+        &self,
+        attempt: Pinned<'_, P, Req, F>,
+        mut end: AttemptEnd,
+    ) -> Option<LateOutcome> {
+        if !end.is_success() && self.is_callers_fault(end.health()) {
+            end.verdict.health = Health::Neutral;
+        }
+        attempt.record(self.policy.control(), end)
     }
 
-    fn record(&mut self, attempt: &mut Attempt<P>, mut end: AttemptEnd) {
-        if end.verdict.health != Health::Success && self.is_callers_fault(end.verdict.health) {
-            end = AttemptEnd::new(end.limit, Verdict { health: Health::Neutral, ..end.verdict });
-        }
-        self.tell_controls(attempt, end);
+    fn note_failure<Req, F>(&mut self, attempt: &Attempt<P::Control, Req, F>, is_marked: bool) {
+        let heard = attempt.heard();
+        self.circuit_open =
+            heard.own_call.blocks_retries || self.policy.control().blocks_retries(self.route);
+        self.marked_below |= is_marked || heard.inner_calls.already_retried;
     }
 
-    #[inline(always)]
-    fn tell_controls(&mut self, attempt: &mut Attempt<P>, end: AttemptEnd) {
-        self.open_attempts -= 1;
-        attempt.grant = Rare::NONE;
-        if let Some(permit) = attempt.limit_permit.take() {
-            self.policy.limit().record(permit, &end);
-        }
-        if let Some(permit) = attempt.breaker_permit.take() {
-            self.policy.breaker().record(permit, &end);
-        }
-        if let Some(pause) = self.policy.pause() {
-            pause.record((), &end);
-        }
+    fn take_offered_budget<Req, F>(&mut self, attempt: Pinned<'_, P, Req, F>) {
+        self.stack_budget = attempt.frame_mut().heard.budget.take().or(self.stack_budget.take());
     }
 
     fn ask_budget(&self, now: Time, longest_delay: u64) -> Result<Option<Box<Grant>>, StopReason> {
-        let Some(budget) = self.policy.budget() else { return Ok(None) };
+        let budget = self.policy.budget().or_else(|| self.stack_budget.as_deref().cloned());
+        let Some(budget) = budget else { return Ok(None) };
         budget.grant(now, longest_delay).map(|grant| Some(grant.into())).ok_or(StopReason::Budget)
     }
 
     fn restore<Req>(&mut self, replay: &impl Replay<Req, Saved = Saved>) -> Option<Req> {
-        replay.restore(self.plan.saved.as_mut().filter(|saved| replay.can_restore(saved))?)
+        replay.restore(self.saved.as_mut().filter(|saved| replay.can_restore(saved))?)
     }
 
     /// Whether an attempt that ended with `health` did so because of the caller's own request body.
     #[inline]
     pub fn is_callers_fault(&self, health: Health) -> bool {
-        self.plan.saved.as_ref().is_some_and(|saved| (self.blames_caller)(saved, health))
-    }
-
-    /// What the calls made inside `attempt` inherit. They leave retrying to this call if it can retry.
-    #[inline(always)]
-    pub fn inherited_inside(&self, attempt: &Attempt<P>) -> Inherited {
-        let can_retry = self.attempts > 1 || self.plan.can_retry;
-        Inherited {
-            deadline: attempt.limit.own_end().min(self.limit.ends),
-            loop_above_retries: self.inherited.loop_above_retries || can_retry,
-            ..self.inherited
-        }
-    }
-
-    /// Updates a retry layer's call from the context that polls it. That is not the context of
-    /// `Service::call` if there is a `Buffer` in between, or if the future has been detached.
-    #[inline(always)]
-    pub fn inherit(&mut self, inherited: Inherited) {
-        self.limit.ends = inherited.deadline;
-        self.inherited = inherited;
-    }
-
-    /// What a call that has ended still owns.
-    #[inline(always)]
-    pub fn into_parts(self) -> (P, Option<HopMark>) {
-        let Self { policy, hop, plan: _plan, grant: _grant, .. } = self;
-        (policy, hop)
+        self.saved.as_ref().is_some_and(|saved| (self.blames_caller)(saved, health))
     }
 
     /// The whole call's time.
     #[inline]
     pub fn limit(&self) -> &TimeLimit {
         &self.limit
+    }
+
+    /// The deadline of the response's body. A long stream has none.
+    #[inline]
+    pub fn body_deadline(&self) -> Option<Time> {
+        (!self.long_stream).then_some(self.limit.ends)
     }
 
     /// When to call [`start_hedge`](Self::start_hedge), or `Time::NEVER`.
@@ -650,12 +574,11 @@ impl<P: Policy, Saved> Call<P, Saved> {
         report(self.attempts, StopReason::Deadline)
     }
 
-    /// Whether the call has started and has not ended.
+    /// Whether the call has not ended.
     #[inline]
     pub fn is_running(&self) -> bool {
         self.is_running
     }
 }
 
-crate::opaque_debug!(Plan<Saved>);
 crate::opaque_debug!(Call<P, Saved>);

@@ -2,6 +2,9 @@
 //!
 //! A value is split into *stripes*, and each thread writes to its own stripe.
 
+pub(crate) mod listeners;
+#[cfg(feature = "scopes")]
+pub(crate) mod scopes;
 mod stripe;
 pub(crate) mod striped;
 pub mod sync;

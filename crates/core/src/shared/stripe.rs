@@ -50,7 +50,7 @@ impl ThreadStripe {
 
     /// The index of the stripe that this thread owns. For any other thread it is out of range, so one
     /// bounds check tells the two apart.
-    #[inline(always)]
+    #[inline]
     pub(super) fn owned_index() -> usize {
         ASSIGNED.get().0
     }

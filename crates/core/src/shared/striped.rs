@@ -55,14 +55,6 @@ impl<T> Striped<T> {
     }
 }
 
-impl<T> Local<T> {
-    /// The share as a plain `Arc`, which can be made into a trait object.
-    #[inline]
-    pub(crate) fn into_arc(self) -> Arc<CachePadded<Arc<T>>> {
-        self.0
-    }
-}
-
 impl<T> Clone for Striped<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

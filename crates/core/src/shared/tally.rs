@@ -20,7 +20,7 @@ struct Counts {
 
 impl Counts {
     /// There is one writer, so a plain store is enough. It is much cheaper than `fetch_add`.
-    #[inline(always)]
+    #[inline]
     fn add_as_owner(&self) {
         self.by_owner.store(self.by_owner.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
     }
@@ -35,7 +35,7 @@ impl<const N: usize> Default for Tally<N> {
 
 impl<const N: usize> Tally<N> {
     /// Adds one to the counter with this index.
-    #[inline(always)]
+    #[inline]
     pub fn add_to(&self, counter: usize) {
         match self.0.get(ThreadStripe::owned_index()) {
             Some(stripe) => stripe[counter].add_as_owner(),
@@ -69,7 +69,7 @@ impl<const N: usize> Tally<N> {
 
 impl Tally {
     /// Adds one.
-    #[inline(always)]
+    #[inline]
     pub fn add(&self) {
         self.add_to(0);
     }

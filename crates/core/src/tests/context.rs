@@ -1,17 +1,12 @@
 use std::future::pending;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
 use tokio::time::{sleep, timeout};
 
 use super::ms;
 use crate::context::*;
-use crate::internal::{
-    BudgetLink, CallId, Frame, Membership, Phase, StackLocal, Time, mark_hop, report,
-    report_progress,
-};
+use crate::internal::{BudgetLink, Frame, InnerCalls, mark_hop, report};
 use crate::{Priority, StopReason};
 
 async fn seen() -> (Option<Duration>, u32) {
@@ -63,20 +58,18 @@ async fn futures_joined_in_one_task_keep_their_own_contexts() {
 #[tokio::test]
 async fn carry_leaves_behind_what_belongs_to_one_call() {
     let mut attempt = Frame::EMPTY;
-    (attempt.stack.attempt, attempt.stack.budget) = (2, BudgetLink::Lent);
+    (attempt.stack.attempt, attempt.stack.budget) = (2, BudgetLink::Wanted);
     attempt.inherited.loop_above_retries = true;
-    let Frame { inherited, stack } = attempt.enter(|| carry(async { Frame::current() })).await;
-    assert_eq!(
-        (stack.attempt, stack.budget, inherited.loop_above_retries),
-        (0, BudgetLink::None, true)
-    );
+    let Frame { inherited, stack, .. } = attempt.enter(|| carry(async { Frame::current() })).await;
+    assert_eq!((stack.attempt, inherited.loop_above_retries), (0, true));
+    assert!(matches!(stack.budget, BudgetLink::None));
 }
 
 #[test]
 fn panic_does_not_leave_its_context_on_the_thread() {
     let mut attempt = Frame::EMPTY;
     attempt.stack.attempt = 2;
-    assert!(catch_unwind(|| attempt.enter(|| panic!("bug"))).is_err());
+    assert!(catch_unwind(AssertUnwindSafe(|| attempt.enter(|| panic!("bug")))).is_err());
     assert_eq!(retry_attempt(), 0);
 }
 
@@ -124,7 +117,7 @@ async fn dropped_work_marks_its_own_hop_and_no_other() {
 #[tokio::test(start_paused = true)]
 async fn reported_gives_the_last_call_inside_it_and_none_from_before() {
     let call = |attempts| async move {
-        report_progress(CallId::NONE, report(attempts, StopReason::Final));
+        InnerCalls::report(|known| known.last_report = Some(report(attempts, StopReason::Final)));
         sleep(ms(1)).await;
     };
     let both = async {
@@ -150,31 +143,6 @@ async fn priority_is_inherited_carried_and_replaced_but_not_detached() {
     let hop = Hop::new(None, 0).with_priority(Priority::Critical);
     let expected = [Priority::Critical, Priority::Critical, Priority::Low, Priority::Normal];
     assert_eq!(hop.scope(handler).await, expected);
-}
-
-#[test]
-fn each_field_of_the_context_keeps_its_value_whatever_the_others_hold() {
-    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
-    assert_eq!(format!("{:?}", Frame::current()), format!("{:?}", Frame::EMPTY));
-    for _ in 0..1000 {
-        let mut frame = Frame::EMPTY;
-        let Frame { inherited, stack } = &mut frame;
-        (inherited.deadline, stack.now, stack.call_ends) =
-            random.random::<[u64; 3]>().map(Time).into();
-        (inherited.caller_attempt, stack.attempt, stack.allowed) = random.random();
-        (inherited.loop_above_retries, stack.under_loop) = random.random();
-        (stack.deadline_has_timer, stack.observed) = random.random();
-        inherited.cohort = random.random_bool(0.9).then(|| random.random());
-        inherited.priority =
-            [Priority::Low, Priority::Normal, Priority::Critical][random.random_range(0..3)];
-        stack.phase = [Phase::Closed, Phase::Calling, Phase::Polling, Phase::Cancelling]
-            [random.random_range(0..4)];
-        stack.budget =
-            [BudgetLink::None, BudgetLink::Lent, BudgetLink::Wanted, BudgetLink::AlreadyUsed]
-                [random.random_range(0..4)];
-        stack.call = Membership::on_call(&StackLocal::NONE).call;
-        assert_eq!(format!("{:?}", frame.enter(Frame::current)), format!("{frame:?}"));
-    }
 }
 
 #[test]

@@ -2,7 +2,8 @@ use std::error::Error as _;
 use std::{fmt, io};
 
 use super::ms;
-use crate::internal::{attempt_timed_out, circuit_open, deadline_exceeded, find_rejection, report};
+use crate::Rejection;
+use crate::internal::{attempt_timed_out, deadline_exceeded, find_rejection, report};
 use crate::{BoxError, BuildError, Error, ErrorKind, ErrorMode, Outcome, StopReason, WrapError};
 
 #[test]
@@ -40,7 +41,7 @@ fn inner_error_and_its_sources_are_found_by_type() {
 fn rejection_becomes_an_error_with_its_kind_report_and_wait() {
     for (rejection, kind, attempts, stop, wait) in [
         (
-            circuit_open(Some(5_000_000)),
+            Rejection::circuit_open().with_retry_after(super::ms(5)),
             ErrorKind::CircuitOpen,
             0,
             StopReason::CircuitOpen,
@@ -93,7 +94,12 @@ fn messages_name_the_cause_and_leave_the_inner_error_to_source() {
             StopReason::Budget,
             "call failed; gave up after 1 attempt because the retry budget is spent",
         ),
-        (circuit_open(None).into(), 0, StopReason::CircuitOpen, "circuit open; nothing was sent"),
+        (
+            Rejection::circuit_open().into(),
+            0,
+            StopReason::CircuitOpen,
+            "circuit open; nothing was sent",
+        ),
         (
             deadline_exceeded(false).into(),
             2,

@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A reading of tokio's clock as one integer, so that it fits in an atomic and its arithmetic is
-/// cheap and saturates instead of panicking. Spans between readings are `u64` nanoseconds.
+/// A reading of tokio's clock as a count of nanoseconds, so that it fits in an atomic and its
+/// arithmetic saturates instead of panicking. Spans between readings are nanoseconds too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
 
@@ -33,17 +33,6 @@ impl Time {
     #[inline]
     pub fn now() -> Self {
         let now = Instant::now();
-        match FIRST_READING.get().and_then(|origin| now.checked_duration_since(*origin)) {
-            // This cannot overflow, so it needs no checks.
-            Some(ahead) if ahead.as_secs() < 1 << 32 => {
-                Self(ORIGIN + ahead.as_secs() * 1_000_000_000 + u64::from(ahead.subsec_nanos()))
-            }
-            _ => Self::of_unusual(now),
-        }
-    }
-
-    #[cold]
-    fn of_unusual(now: Instant) -> Self {
         let origin = *FIRST_READING.get_or_init(|| now);
         match now.checked_duration_since(origin) {
             Some(ahead) => Self(ORIGIN.saturating_add(nanos(ahead))),
@@ -76,7 +65,6 @@ impl Time {
     }
 
     /// This time as tokio's `Instant`, or `None` if it is too far away to represent.
-    #[inline]
     pub fn instant(self) -> Option<Instant> {
         match self.0.checked_sub(ORIGIN) {
             _ if self == Self::NEVER => None,

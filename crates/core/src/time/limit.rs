@@ -15,20 +15,14 @@ pub struct TimeLimit {
     kind: Kind,
 }
 
-/// Which limit `ends` comes from. It fills a whole word, because a struct with padding is slower
-/// to copy.
+/// Which limit `ends` comes from.
 #[derive(Clone, Copy, Debug)]
-#[repr(u64)]
 enum Kind {
     Deadline,
     AttemptTimeout,
 }
 
 impl TimeLimit {
-    /// The limit of a call or an attempt that has not started.
-    pub const UNSET: Self =
-        Self { started: Time(0), ends: Time(0), allowed: 0, kind: Kind::Deadline };
-
     /// A deadline of `span` from `now`.
     #[inline]
     pub fn call(now: Time, span: u64) -> Self {
@@ -51,13 +45,10 @@ impl TimeLimit {
         }
     }
 
-    /// When an attempt's own timeout ends, or `Time::NEVER` if its call's deadline comes first.
+    /// When it runs out. If nothing enforces the allowed time, callers are taken to keep to it.
     #[inline]
-    pub fn own_end(&self) -> Time {
-        match self.kind {
-            Kind::AttemptTimeout => self.ends,
-            Kind::Deadline => Time::NEVER,
-        }
+    pub fn expected_end(&self) -> Time {
+        self.ends.min(self.started.plus(self.allowed))
     }
 
     /// Applies the attempt timeout of a layer below, in nanoseconds. Zero means that there is none.

@@ -5,15 +5,15 @@
 //! thread. That call has a later deadline, and need not move the `Sleep` unless it fires.
 
 use std::cell::RefCell;
-use std::mem::ManuallyDrop;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
 use atomic_waker::AtomicWaker;
 use tokio::runtime::{self, Handle};
 use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Sleep, sleep_until};
 
 use super::Time;
 
@@ -21,45 +21,79 @@ use super::Time;
 const MAX_SPARES: usize = 128;
 
 thread_local! {
-    static SPARES: RefCell<Vec<Pin<Box<Alarm>>>> = const { RefCell::new(Vec::new()) };
+    static SPARES: RefCell<Vec<Alarm>> = const { RefCell::new(Vec::new()) };
 }
 
 /// A `Sleep` that wakes whichever task is using it.
-#[pin_project::pin_project]
 #[derive(Debug)]
 struct Alarm {
-    #[pin]
-    sleep: Sleep,
-    set_for: Time,
+    bell: Arc<Bell>,
     /// A sleep works only in the runtime that it was made in.
     runtime: runtime::Id,
-    user: Arc<User>,
 }
 
-/// The task that is using an alarm, if one is.
-#[derive(Debug, Default)]
-struct User(AtomicWaker);
+/// The part of an alarm that its `Sleep` wakes.
+#[derive(Debug)]
+struct Bell {
+    user: AtomicWaker,
+    /// `Time::NEVER` if it is not set.
+    set_for: AtomicU64,
+    /// It is dropped as soon as it fires, because it keeps its runtime's descriptors open. A runtime
+    /// that shuts down fires every `Sleep`.
+    sleep: Mutex<Option<Pin<Box<Sleep>>>>,
+}
 
-impl Wake for User {
+impl Bell {
+    fn set_for(&self) -> Time {
+        Time(self.set_for.load(Ordering::Acquire))
+    }
+
+    fn sleep(&self) -> MutexGuard<'_, Option<Pin<Box<Sleep>>>> {
+        self.sleep.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn unset(&self) {
+        self.set_for.store(Time::NEVER.0, Ordering::Release);
+        let sleep = self.sleep().take();
+        drop(sleep);
+    }
+
+    fn set(self: &Arc<Self>, at: Time) -> Poll<()> {
+        let Some(deadline) = at.instant() else { return Poll::Pending };
+        self.unset();
+        self.set_for.store(at.0, Ordering::Release);
+        let (mut sleep, waker) = (Box::pin(sleep_until(deadline)), Waker::from(self.clone()));
+        // An inner future that uses up tokio's cooperative budget must not keep the timer from firing.
+        let poll = pin!(unconstrained(sleep.as_mut())).poll(&mut Context::from_waker(&waker));
+        *self.sleep() = Some(sleep);
+        // Another thread may have fired it before it was stored. That has woken the user too.
+        if poll.is_ready() || self.set_for() == Time::NEVER {
+            self.unset();
+        }
+        poll
+    }
+}
+
+impl Wake for Bell {
     fn wake(self: Arc<Self>) {
-        self.0.wake();
+        self.unset();
+        self.user.wake();
     }
 }
 
 impl Alarm {
-    fn new(deadline: Instant, set_for: Time) -> Pin<Box<Self>> {
-        let (sleep, runtime) = (sleep_until(deadline), Handle::current().id());
-        Box::pin(Self { sleep, set_for, runtime, user: Arc::default() })
+    fn spare_or_new() -> Self {
+        let runtime = Handle::current().id();
+        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
+        spare.filter(|spare| spare.runtime == runtime).unwrap_or_else(|| {
+            let (user, sleep) = (AtomicWaker::new(), Mutex::new(None));
+            Self { bell: Arc::new(Bell { user, set_for: Time::NEVER.0.into(), sleep }), runtime }
+        })
     }
 
-    fn spare() -> Option<Pin<Box<Self>>> {
-        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok()??;
-        (spare.runtime == Handle::current().id()).then_some(spare)
-    }
-
-    fn keep_as_spare(self: Pin<Box<Self>>) {
+    fn keep_as_spare(self) {
         // The task's waker would keep the task's memory alive, and wake it later.
-        drop(self.user.0.take());
+        drop(self.bell.user.take());
         let _ = SPARES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
             if spares.len() < MAX_SPARES {
@@ -69,10 +103,17 @@ impl Alarm {
     }
 }
 
+impl Drop for Alarm {
+    /// The bell and its `Sleep` keep each other alive.
+    fn drop(&mut self) {
+        self.bell.unset();
+    }
+}
+
 /// A timer that costs nothing until it is first polled, and can be pointed at a new time. It may wake
 /// its task early.
 #[derive(Debug, Default)]
-pub struct Timer(ManuallyDrop<Option<Pin<Box<Alarm>>>>);
+pub struct Timer(Option<Alarm>);
 
 impl Timer {
     /// Is ready once `at` has passed.
@@ -80,30 +121,10 @@ impl Timer {
         if at == Time::NEVER {
             return Poll::Pending;
         }
-        if self.0.is_none() {
-            *self.0 = Alarm::spare();
-        }
-        if let Some(alarm) = self.0.as_ref().filter(|alarm| alarm.set_for <= at) {
-            // The task registers first, so that the alarm cannot fire unnoticed in between.
-            alarm.user.0.register(cx.waker());
-            if !alarm.sleep.is_elapsed() {
-                return Poll::Pending;
-            }
-        }
-        self.set_and_poll(at, cx)
-    }
-
-    #[cold]
-    fn set_and_poll(&mut self, at: Time, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(deadline) = at.instant() else { return Poll::Pending };
-        let mut alarm = self.0.get_or_insert_with(|| Alarm::new(deadline, at)).as_mut().project();
-        if std::mem::replace(alarm.set_for, at) != at {
-            alarm.sleep.as_mut().reset(deadline);
-        }
-        alarm.user.0.register(cx.waker());
-        // An inner future that uses up tokio's cooperative budget must not keep the timer from firing.
-        let waker = Waker::from(alarm.user.clone());
-        pin!(unconstrained(alarm.sleep)).poll(&mut Context::from_waker(&waker))
+        let bell = &self.0.get_or_insert_with(Alarm::spare_or_new).bell;
+        // The task registers first, so that the alarm cannot fire unnoticed in between.
+        bell.user.register(cx.waker());
+        if bell.set_for() <= at { Poll::Pending } else { bell.set(at) }
     }
 
     /// Stops the timer, and keeps its sleep for another timer on this thread.

@@ -27,7 +27,7 @@ pub struct ResponseBody<B> {
 }
 
 impl<B> ResponseBody<B> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(inner: B, BodyTerms { deadline, late, may_be_silent }: BodyTerms) -> Self {
         let kind = match may_be_silent {
             false => BodyKind::Ordinary,

@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 use http::{HeaderMap, Request, Response, request};
 use http_body::Body as _;
 use stormbreak_core::internal::{Health, LateOutcome, RequestSummary, Verdict};
-use stormbreak_core::{Blame, Cause, Classify, Outcome, Overrides, Replay, Report};
+use stormbreak_core::{Blame, Cause, Classify, Outcome, Overrides, Replay, Report, Route};
 use tonic::body::Body;
 use tonic::{Code, Status};
 
@@ -246,6 +246,10 @@ impl<B: ReplayBody> Replay<Request<B>> for Grpc {
         let start = path.rmatch_indices('/').nth(1).map_or(0, |(slash, _)| slash + 1);
         let method = path[start..].to_owned();
         Some(RequestSummary { method, is_grpc: true, ..self.http.summarize(request)? })
+    }
+
+    fn route(&self, request: &Request<B>) -> Route {
+        Route::named(request.uri().path())
     }
 
     fn always_saves(&self) -> bool {

@@ -20,7 +20,7 @@ static DIGITS: [[u8; 3]; 256] = {
 
 /// Writes a priority and a cohort. `Normal` and `None` write nothing, and so keep any value that
 /// the request already has.
-#[inline(always)]
+#[inline]
 pub fn stamp_priority(headers: &mut HeaderMap, priority: Priority, cohort: Option<u8>) {
     if priority != Priority::Normal || cohort.is_some() {
         write(headers, priority, cohort);

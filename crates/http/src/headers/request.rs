@@ -152,7 +152,7 @@ fn may_still_be_arriving(request: &impl HttpRequest) -> bool {
 }
 
 /// Writes an attempt's time left and retry number, under gRPC's names for gRPC and gRPC-Web.
-#[inline(always)]
+#[inline]
 pub fn stamp(headers: &mut HeaderMap, left: Option<Duration>, retry_attempt: u32) {
     static NAMES: [[HeaderName; 2]; 2] = [
         [HeaderName::from_static(TIMEOUT), HeaderName::from_static(ATTEMPT)],

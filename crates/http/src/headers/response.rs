@@ -58,7 +58,7 @@ pub(crate) struct HeadSummary {
 
 impl HeadSummary {
     /// Reads the headers in one pass, which is cheaper than a lookup for each.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn read(headers: &HeaderMap) -> Self {
         let (mut content_type, mut length, mut may_be_replayed) = (None, None, false);
         for (name, value) in headers {

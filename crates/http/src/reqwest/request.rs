@@ -23,6 +23,10 @@ impl HttpRequest for Request {
         self.url().host_str().zip(self.url().port_or_known_default())
     }
 
+    fn path(&self) -> &str {
+        self.url().path()
+    }
+
     fn overrides(&self) -> Overrides {
         Overrides::new()
     }

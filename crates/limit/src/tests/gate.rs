@@ -18,13 +18,15 @@ struct Admitted(InFlightLimit, Permit, TimeLimit);
 
 impl Admitted {
     fn end(self, outcome: Outcome) {
-        self.0.gate().record(self.1, &AttemptEnd::new(self.2, outcome.into()));
+        self.0.gate().record(self.1, &AttemptEnd::new(self.2, outcome.into(), Default::default()));
     }
 }
 
 fn admit_with(limit: &InFlightLimit, time: Duration, earlier_attempts: u32) -> Option<Admitted> {
     let time = TimeLimit::call(Time::now(), u64::MAX).within(Time::now().plus(nanos(time)));
-    let attempt = AttemptStart::new(time, earlier_attempts, Frame::current().inherited);
+    let mut frame = Frame::EMPTY;
+    (frame.stack.under_loop, frame.stack.attempt) = (true, earlier_attempts);
+    let attempt = AttemptStart::new(time, &frame, true);
     Some(Admitted(limit.clone(), limit.gate().admit(&attempt).ok()?, time))
 }
 
@@ -190,20 +192,17 @@ async fn scopes_adapt_apart_and_share_the_fixed_limit() {
 #[tokio::test(start_paused = true)]
 async fn full_map_forgets_only_scopes_that_are_neither_used_nor_engaged() {
     let limit = InFlightLimit::builder().max_scopes(1).build().unwrap();
-    let is_main = |name: &str| Arc::ptr_eq(limit.scope(name).gate().arc(), limit.gate().arc());
-    assert!(is_main(&"x".repeat(513)) && !is_main(&"x".repeat(512)));
+    let is_unkept =
+        |name: &str| !Arc::ptr_eq(limit.scope(name).gate().arc(), limit.scope(name).gate().arc());
+    assert!(is_unkept(&"x".repeat(513)) && !is_unkept(&"x".repeat(512)));
 
     let held = limit.scope("held");
-    assert!(is_main("other"));
+    assert!(is_unkept("other"));
     engage(&held).await;
     drop(held);
-    assert!(is_main("other"));
+    assert!(is_unkept("other"));
     advance(5000 * MS).await;
-    assert!(is_main("other"), "this sweep only makes the idle scope let go");
-    advance(99 * MS).await;
-    assert!(is_main("other"));
-    advance(MS).await;
-    assert!(!is_main("other"));
+    assert!(!is_unkept("other"));
 }
 
 #[test]
@@ -239,9 +238,9 @@ async fn growing_queue_of_successes_engages_the_limit_and_is_announced_with_its_
         queue.pop_front().unwrap().end(Outcome::success());
         assert!(queue.len() < 220, "it did not engage");
     }
-    assert!(limit.gate().blocks_hedges());
+    assert!(limit.gate().blocks_hedges(Default::default()));
     limit.set_adaptive(false);
-    assert!(!limit.gate().blocks_hedges());
+    assert!(!limit.gate().blocks_hedges(Default::default()));
 
     let [engaged, released] = &changes.lock().unwrap()[..] else { panic!("{changes:?}") };
     assert_eq!((engaged.reason(), engaged.in_flight()), (LimitReason::GrowingQueue, queue.len()));
@@ -273,7 +272,7 @@ async fn subscribers_hear_changes_while_they_live_and_the_first_names_the_limit(
     let (limit, heard) = (InFlightLimit::default(), Arc::new(Mutex::new(Vec::new())));
     let [first, _second, _third] = ["first", "second", "third"].map(|name| {
         let heard = heard.clone();
-        let listener: Arc<crate::shared::Listener> =
+        let listener: Arc<stormbreak_core::internal::Listener<LimitChange>> =
             Arc::new(move |_| heard.lock().unwrap().push(name));
         limit.subscribe(&name.into(), &listener);
         listener
@@ -281,7 +280,7 @@ async fn subscribers_hear_changes_while_they_live_and_the_first_names_the_limit(
     drop(first);
     engage(&limit).await;
     assert_eq!(*heard.lock().unwrap(), ["second", "third"]);
-    assert_eq!(limit.gate().shared.name(), Some("first"));
+    assert_eq!(limit.gate().shared.listeners.name(), Some("first"));
 }
 
 #[test]

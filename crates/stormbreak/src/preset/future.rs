@@ -1,11 +1,10 @@
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
-use stormbreak_backoff::internal::{Driver, Messages, Started};
+use stormbreak_backoff::internal::{Driver, Messages};
 use stormbreak_core::internal::{
-    BodyTerms, Call, Frame, Inherited, Local, Membership, Plan, RequestOptions, Time, TimeLimit,
-    Verdict, current_hop,
+    BodyTerms, Call, Frame, Local, Origin, RequestOptions, Time, TimeLimit, Verdict, poll_cooperate,
 };
 use tower_service::Service;
 
@@ -20,42 +19,40 @@ use crate::{Cause, Dependency, ErrorMode, Overrides, Rejection, Report};
 #[pin_project]
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<S, P, Req, Saved, F> {
+    unstarted: Option<Unstarted<S, Req>>,
     #[pin]
-    driver: Driver<DependencyPolicy, Unstarted, S, Req, Saved, F>,
+    driver: Option<Driver<DependencyPolicy, S, Req, Saved, F>>,
     protocol: P,
 }
 
 /// What is kept of a call until its first poll.
-struct Unstarted {
+struct Unstarted<S, Req> {
     shared: Local<Shared>,
-    membership: Membership,
+    origin: Origin,
+    service: S,
+    request: Req,
     /// What was passed to `send_with`.
     options: RequestOptions,
 }
 
-impl Unstarted {
-    #[inline(always)]
-    fn start_call<P: Protocol<Req, Res, E>, Req, Res, E>(
+impl<S: Service<Req>, Req> Unstarted<S, Req> {
+    #[inline]
+    fn start<P: Protocol<Req, S::Response, S::Error>>(
         self,
         protocol: &P,
-        request: Option<&mut Req>,
-    ) -> Started<DependencyPolicy, P::Saved> {
-        let Self { shared, mut membership, options } = self;
-        let request = request.expect("the preset sends no request before its call starts");
-        let (settings, now) = (&shared.settings, Time::now());
-        let prepared = protocol.prepare(request, settings);
-        let options = options.and(prepared.options);
-        let long_stream = options.long_stream || settings.long_streams;
-        let (rules, is_hedging_on) = (shared.backoff.rules(), settings.hedging.is_some());
-        let plan = Plan::new(rules, is_hedging_on, protocol.replay(), request, &options);
-        let hop = current_hop();
+    ) -> Driver<DependencyPolicy, S, Req, P::Saved, S::Future> {
+        let Self { shared, origin, service, mut request, options } = self;
+        let (prepared, now) = (protocol.prepare(&mut request, &shared.settings), Time::now());
+        let mut options = options.and(prepared.options);
+        options.long_stream |= shared.settings.long_streams;
         let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), now);
 
-        let Frame { mut inherited, stack } = Frame::current();
-        membership.on_poll(&stack);
-        inherited.caller_attempt = inherited.caller_attempt.max(prepared.caller_attempt);
-        let call = Call::start(policy, plan, P::blames_caller, &options, inherited, hop, now);
-        Started { call, id: membership.call, long_stream }
+        let ((mut frame, is_joined), replay) = (origin.capture(), protocol.replay());
+        let caller_attempt = &mut frame.inherited.caller_attempt;
+        *caller_attempt = prepared.caller_attempt.max(*caller_attempt);
+        let call =
+            Call::start(policy, replay, P::blames_caller, &mut request, &options, frame, now);
+        Driver::new(call, service, replay, request, is_joined)
     }
 }
 
@@ -64,7 +61,7 @@ where
     S: Service<Req>,
     P: Protocol<Req, S::Response, S::Error>,
 {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(
         dependency: &Dependency,
         service: S,
@@ -72,10 +69,12 @@ where
         request: Req,
         overrides: Overrides,
     ) -> Self {
-        let membership = Membership::on_call(&Frame::current().stack);
-        let start =
-            Unstarted { shared: dependency.for_call(), membership, options: overrides.into() };
-        Self { driver: Driver::new(start, service, request), protocol }
+        let (shared, origin, options) = (dependency.for_call(), Origin::here(), overrides.into());
+        Self {
+            unstarted: Some(Unstarted { shared, origin, service, request, options }),
+            driver: None,
+            protocol,
+        }
     }
 }
 
@@ -89,11 +88,13 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
+        let mut this = self.project();
         let protocol = &*this.protocol;
-        this.driver.poll(&Speaking { protocol }, cx, |unstarted, request| {
-            unstarted.start_call(protocol, request)
-        })
+        if this.unstarted.is_some() {
+            ready!(poll_cooperate(cx));
+            this.driver.set(this.unstarted.take().map(|unstarted| unstarted.start(protocol)));
+        }
+        this.driver.as_pin_mut().map_or(Poll::Pending, |it| it.poll(&Speaking { protocol }, cx))
     }
 }
 
@@ -103,10 +104,11 @@ struct Speaking<'a, P> {
 }
 
 impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'_, P> {
-    type Host = DependencyPolicy;
+    type Policy = DependencyPolicy;
     type Output = Result<P::Response, P::Error>;
     type Response = P::Judged;
     type Failure = Failure<P, Req, Res, E>;
+    type Kept = ();
     type Replay = P::Replay;
 
     #[inline]
@@ -117,20 +119,19 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
     #[inline]
     fn stamp(
         &self,
-        host: &DependencyPolicy,
+        policy: &DependencyPolicy,
         request: &mut Req,
-        inherited: &Inherited,
-        retry_number: u32,
+        frame: &Frame,
+        deadline: Time,
         now: Time,
     ) {
         // A third party is sent none of our headers.
-        if !host.shared.settings.external {
-            let retry_attempt = retry_number.max(inherited.caller_attempt);
-            P::stamp(request, || inherited.deadline.left(now), retry_attempt, inherited);
+        if !policy.shared.settings.external {
+            P::stamp(request, || deadline.left(now), frame.retry_attempt(), &frame.inherited);
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn judge(
         &self,
         result: Result<Res, E>,
@@ -145,15 +146,15 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         self.protocol.status(result)
     }
 
-    #[inline(always)]
+    #[inline]
     fn output(
         &self,
-        host: &DependencyPolicy,
+        policy: &DependencyPolicy,
         result: Result<P::Judged, Self::Failure>,
         report: Report,
         body: BodyTerms,
     ) -> Self::Output {
-        let name = &host.shared.telemetry.name_for_errors;
+        let name = &policy.shared.telemetry.name_for_errors;
         match result.and_then(|response| self.protocol.finish(response, report, body)) {
             Ok(response) => Ok(response),
             Err(failure) => Err(P::Mode::reported(failure, Some(report), Some(name)).into()),
@@ -164,8 +165,13 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         P::Mode::inner(error)
     }
 
-    fn rejected(rejection: Rejection) -> Option<Self::Failure> {
-        Some(P::Mode::rejected(rejection))
+    fn keep(_result: Result<P::Judged, Self::Failure>) {}
+
+    fn rejected(
+        rejection: Rejection,
+        _kept: Option<()>,
+    ) -> Option<Result<P::Judged, Self::Failure>> {
+        Some(Err(P::Mode::rejected(rejection)))
     }
 }
 

@@ -12,7 +12,7 @@ use tower_service::Service;
 use crate::protocol::Protocol;
 use crate::{Dependency, Generic, KeepError, Overrides};
 pub use future::ResponseFuture;
-pub(crate) use policy::{Controls, DependencyPolicy};
+pub(crate) use policy::{Controls, DependencyPolicy, controls};
 
 /// Puts a service under a [`Dependency`]'s controls. `P` is `Http`, `Grpc` or [`Generic`].
 #[derive(Clone, Debug)]

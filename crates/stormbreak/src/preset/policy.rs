@@ -1,10 +1,9 @@
 //! Gives the engine a [`Dependency`](crate::Dependency)'s settings, controls and telemetry.
 
-use stormbreak_backoff::internal::{Host, log_decision};
+use stormbreak_backoff::internal::log_decision;
 use stormbreak_breaker::internal::{BreakerControl, Circuit};
 use stormbreak_core::internal::{
-    Budget, Decision, Hedger, Local, Phase, Policy, Rare, RetryRules, StackLocal, Striped, Time,
-    TimeRules,
+    Budget, Decision, Hedger, Local, Policy, RetryRules, Striped, Time, TimeRules,
 };
 use stormbreak_limit::internal::Gate;
 use stormbreak_pause::internal::PauseControl;
@@ -16,69 +15,44 @@ use crate::telemetry::InFlight;
 pub(crate) struct DependencyPolicy {
     pub(crate) shared: Local<Shared>,
     /// The controls of the request's host, if each host has its own.
-    per_host: Rare<Controls>,
+    per_host: Option<Box<Controls>>,
     in_flight: Option<InFlight>,
 }
 
-/// The controls that can be kept for each host.
-pub(crate) struct Controls {
-    pause: Option<Striped<PauseControl>>,
-    pub(crate) breaker: BreakerControl<Striped<Circuit>>,
-    limit: Striped<Gate>,
-}
+/// The controls that can be kept for each host, in the order in which they are asked.
+pub(crate) type Controls =
+    (Option<Striped<PauseControl>>, (BreakerControl<Striped<Circuit>>, Striped<Gate>));
 
 impl DependencyPolicy {
     /// Counts a call, and picks the controls of `host` if it has its own.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn start(shared: Local<Shared>, host: Option<&str>, now: Time) -> Self {
-        let per_host = Rare::from(host.map(|host| Box::new(Controls::of_host(&shared, host))));
+        let per_host = host.map(|host| Box::new(controls_of_host(&shared, host)));
         shared.budget.count_call(now);
         Self { in_flight: Some(shared.telemetry.call_started(now)), shared, per_host }
     }
-
-    #[inline(always)]
-    fn controls(&self) -> &Controls {
-        self.per_host.as_deref().unwrap_or(&self.shared.controls)
-    }
 }
 
-impl Controls {
-    pub(crate) fn new(
-        pause: Option<&crate::SharedPause>,
-        breaker: &crate::CircuitBreaker,
-        limit: &crate::InFlightLimit,
-    ) -> Self {
-        Self {
-            pause: pause.map(|pause| pause.control().clone()),
-            breaker: BreakerControl(breaker.circuit().clone()),
-            limit: limit.gate().clone(),
-        }
-    }
+pub(crate) fn controls(
+    pause: Option<&crate::SharedPause>,
+    breaker: &crate::CircuitBreaker,
+    limit: &crate::InFlightLimit,
+) -> Controls {
+    let breaker = BreakerControl(breaker.circuit().clone());
+    (pause.map(|pause| pause.control().clone()), (breaker, limit.gate().clone()))
+}
 
-    fn of_host(shared: &Shared, host: &str) -> Self {
-        let pause = shared.settings.pause.as_ref().map(|pause| pause.scope(host));
-        Self::new(pause.as_ref(), &shared.breaker.scope(host), &shared.limit.scope(host))
-    }
+fn controls_of_host(shared: &Shared, host: &str) -> Controls {
+    let pause = shared.settings.pause.as_ref().map(|pause| pause.scope(host));
+    controls(pause.as_ref(), &shared.breaker.scope(host), &shared.limit.scope(host))
 }
 
 impl Policy for DependencyPolicy {
-    type Pause = PauseControl;
-    type Breaker = BreakerControl<Striped<Circuit>>;
-    type Limit = Gate;
+    type Control = Controls;
 
     #[inline]
-    fn pause(&self) -> Option<&Self::Pause> {
-        self.controls().pause.as_deref()
-    }
-
-    #[inline]
-    fn breaker(&self) -> &Self::Breaker {
-        &self.controls().breaker
-    }
-
-    #[inline]
-    fn limit(&self) -> &Self::Limit {
-        &self.controls().limit
+    fn control(&self) -> &Controls {
+        self.per_host.as_deref().unwrap_or(&self.shared.controls)
     }
 
     fn budget(&self) -> Option<Budget> {
@@ -96,31 +70,22 @@ impl Policy for DependencyPolicy {
     }
 
     #[inline]
-    fn time_rules(&self) -> TimeRules {
+    fn time_rules(&self) -> Option<TimeRules> {
         let settings = &self.shared.settings;
-        TimeRules {
-            deadline: settings.deadline,
-            attempt_timeout: settings.attempt_timeout,
-            is_enforced: true,
-        }
+        Some(TimeRules { deadline: settings.deadline, attempt_timeout: settings.attempt_timeout })
     }
 
     fn draw_backoff(&self, retry: u32, longest: u64) -> u64 {
         self.shared.backoff.draw(retry, longest)
     }
 
-    #[inline(always)]
+    #[inline]
     fn observe(&self, decision: Decision) {
         log_decision(|| self.name(), decision);
         self.shared.telemetry.record(decision, self.in_flight.as_ref());
     }
-}
 
-impl Host for DependencyPolicy {
-    const RUNS_TIMEOUTS: bool = true;
-    const SENDS_IN_CALL: bool = false;
-
-    #[inline(always)]
+    #[inline]
     fn call_ended(&mut self) {
         if let Some(in_flight) = self.in_flight.take() {
             self.shared.telemetry.call_ended(in_flight);
@@ -129,14 +94,5 @@ impl Host for DependencyPolicy {
 
     fn name(&self) -> Option<&str> {
         Some(&self.shared.telemetry.name)
-    }
-
-    /// Layers directly below the preset join its call in `Service::call`. A call that is made later,
-    /// from inside the attempt's future, is to another dependency and sees nothing of this stack.
-    #[inline(always)]
-    fn adjust(&self, stack: &mut StackLocal) {
-        if stack.phase == Phase::Polling {
-            *stack = StackLocal { call: stack.call, attempt: stack.attempt, ..StackLocal::NONE };
-        }
     }
 }

@@ -63,7 +63,7 @@ where
         (result, classify_result(own, || outcome).into())
     }
 
-    #[inline(always)]
+    #[inline]
     fn finish(&self, mut response: Res, report: Report, body: BodyTerms) -> Result<Res, M::Error> {
         if let Some(late) = body.late {
             self.classifier.watch(&mut response, late);

@@ -16,26 +16,8 @@ use crate::{BoxError, Cause, Classify, Error, Outcome, Replay, Report, WrapError
 
 /// Takes the request's own timeout and retry number out of its headers, and gives it an idempotency
 /// key if it `needs_key`.
-#[inline(always)]
+#[inline]
 pub(super) fn prepare<Req: HttpRequest + CarriesKey>(
-    replay: &impl Replay<Req>,
-    request: &mut Req,
-    settings: &Settings,
-    needs_key: bool,
-) -> Prepared {
-    // `prepare_in_full` would find nothing to do. That is so for most requests.
-    if !settings.per_host && settings.keys.is_none() && !Signals::are_in(request.headers()) {
-        return Prepared {
-            options: replay.overrides(request).into(),
-            caller_attempt: 0,
-            host: None,
-        };
-    }
-    prepare_in_full(replay, request, settings, needs_key)
-}
-
-#[inline(never)]
-fn prepare_in_full<Req: HttpRequest + CarriesKey>(
     replay: &impl Replay<Req>,
     request: &mut Req,
     settings: &Settings,
@@ -76,12 +58,12 @@ where
         self
     }
 
-    #[inline(always)]
+    #[inline]
     fn prepare(&self, request: &mut Req, settings: &Settings) -> Prepared {
         prepare(self, request, settings, true)
     }
 
-    #[inline(always)]
+    #[inline]
     fn stamp(
         request: &mut Req,
         left: impl FnOnce() -> Option<Duration>,
@@ -92,7 +74,7 @@ where
         stamp_priority(request.headers_mut(), inherited.priority, inherited.cohort);
     }
 
-    #[inline(always)]
+    #[inline]
     fn judge(
         &self,
         result: Result<Res, E>,
@@ -112,7 +94,7 @@ where
         blames_caller(saved.upload(), health)
     }
 
-    #[inline(always)]
+    #[inline]
     fn finish(
         &self,
         mut response: Res,

@@ -6,15 +6,14 @@ use std::task::{Context, Poll};
 
 use pin_project::{pin_project, pinned_drop};
 use stormbreak_core::internal::{
-    Decision, Feedback, Frame, Local, Membership, Observed, Observer, Phase, Striped,
-    contain_panic, lend_observer, progress_of,
+    Below, Decision, Frame, Local, Observed, Observer, Origin, OwnCall, Striped, Time,
+    contain_panic,
 };
-use stormbreak_core::set_context;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{Event, Hook, InFlight, Snapshot, Telemetry, Watched, check_name};
-use crate::{BuildError, CircuitBreaker, InFlightLimit, Report, RetryBudget};
+use crate::{BuildError, CircuitBreaker, InFlightLimit, RetryBudget};
 
 /// Gives a hand-made stack a name, and with it the metrics, events and snapshot that a
 /// [`Dependency`](crate::Dependency) has. It goes above the other layers, never rejects, and keeps the
@@ -134,22 +133,12 @@ impl<S: Service<Req>, Req> Service<Req> for TelemetryService<S> {
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let above = Frame::current().stack;
-        let (membership, now) = (Membership::on_call(&above), above.now());
-        let mut observer = Some(self.layer.observer.local());
-        let inner = lend_observer(&mut observer, || {
-            set_context!(call: membership.call, now: now, phase: Phase::Calling, observed: true);
-            self.inner.call(request)
-        });
-        let telemetry = self.layer.telemetry.local();
-        let call = Counted {
-            in_flight: Some(telemetry.call_started(now)),
-            telemetry,
-            observer,
-            heard: Feedback::about(membership.call),
-            progress: None,
-        };
-        TelemetryFuture { inner: Some(inner), call, membership }
+        let (telemetry, unstarted) =
+            (self.layer.telemetry.local(), (Origin::here(), self.layer.observer.local()));
+        let in_flight = Some(telemetry.call_started(Time::now()));
+        let call = Counted { in_flight, telemetry, is_observed: false };
+        let below = Below::called(Frame::current(), || self.inner.call(request));
+        TelemetryFuture { below, call, unstarted: Some(unstarted) }
     }
 }
 
@@ -157,31 +146,24 @@ impl<S: Service<Req>, Req> Service<Req> for TelemetryService<S> {
 #[pin_project(PinnedDrop)]
 #[must_use = "futures do nothing unless polled"]
 pub struct TelemetryFuture<F> {
-    /// This is `None` only while the future is being dropped.
     #[pin]
-    inner: Option<F>,
+    below: Below<F>,
     call: Counted,
-    membership: Membership,
+    unstarted: Option<(Origin, Observed)>,
 }
 
 struct Counted {
     telemetry: Local<Telemetry>,
     in_flight: Option<InFlight>,
-    /// The stack's retry loop takes this, and then reports each attempt and rejection itself.
-    observer: Option<Observed>,
-    /// What the layers below said when they were last polled.
-    heard: Feedback,
-    progress: Option<Report>,
+    /// The stack's retry loop has taken the observer, and reports each attempt and rejection itself.
+    is_observed: bool,
 }
 
 impl Counted {
-    fn end(&mut self) {
+    fn end(&mut self, heard: &OwnCall) {
         let Some(in_flight) = self.in_flight.take() else { return };
-        if self.observer.is_some() {
-            let heard = &self.heard;
-            let attempts =
-                self.progress.map_or(u32::from(!heard.was_refused()), |it| it.attempts());
-            let sent = (1..=attempts).map(|number| Decision::AttemptSent { number });
+        if !self.is_observed {
+            let sent = (1..=heard.attempts()).map(|number| Decision::AttemptSent { number });
             for decision in sent.chain(heard.rejected.map(|kind| Decision::Rejected { kind })) {
                 self.telemetry.record(decision, Some(&in_flight));
             }
@@ -194,20 +176,19 @@ impl<F: Future> Future for TelemetryFuture<F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let this = self.project();
-        this.membership.on_poll(&Frame::current().stack);
-        let (call, id) = (this.call, this.membership.call);
-        let observed = call.observer.is_some();
-        call.heard = Feedback::about(id);
-        let poll = lend_observer(&mut call.observer, || {
-            set_context!(call: id, phase: Phase::Polling, observed: observed);
-            call.heard.listen(|| this.inner.as_pin_mut().map_or(Poll::Pending, |it| it.poll(cx)))
-        });
-        call.progress = progress_of(id);
-        call.heard.pass_up();
-        if poll.is_ready() {
-            call.end();
+        let mut this = self.project();
+        if let Some((origin, observer)) = this.unstarted.take() {
+            let (mut frame, is_joined) = origin.capture();
+            frame.stack.observer = Some(observer);
+            this.below.as_mut().start(frame, is_joined);
         }
+        let poll = this.below.as_mut().poll(false, cx);
+        let heard = &mut this.below.as_mut().frame_mut().heard.own_call;
+        this.call.is_observed |= std::mem::take(&mut heard.is_observed);
+        if poll.is_ready() {
+            this.call.end(heard);
+        }
+        this.below.pass_up();
         poll
     }
 }
@@ -216,8 +197,8 @@ impl<F: Future> Future for TelemetryFuture<F> {
 impl<F> PinnedDrop for TelemetryFuture<F> {
     fn drop(self: Pin<&mut Self>) {
         let mut this = self.project();
-        this.inner.set(None);
-        contain_panic(|| this.call.end());
+        this.below.as_mut().abandon();
+        contain_panic(|| this.call.end(&this.below.frame.heard.own_call));
     }
 }
 

@@ -10,12 +10,10 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, Weak};
 
 use stormbreak_breaker::BreakerChange;
-use stormbreak_breaker::internal::Listener as BreakerListener;
 use stormbreak_core::internal::{
-    Decision, DependencyName, Observer, Tally, Time, contain_panic, require,
+    Decision, DependencyName, Listener, Observer, Tally, Time, contain_panic, require,
 };
 use stormbreak_limit::LimitChange;
-use stormbreak_limit::internal::Listener as LimitListener;
 
 use crate::{BuildError, CircuitBreaker, ErrorKind, InFlightLimit, RetryBudget};
 pub use event::Event;
@@ -57,7 +55,7 @@ pub(crate) struct Telemetry {
     #[cfg(feature = "metrics")]
     metrics: Option<Arc<metrics::Metrics>>,
     /// The controls hold these weakly, since they may outlive the dependency.
-    listeners: (Arc<BreakerListener>, Arc<LimitListener>),
+    listeners: (Arc<Listener<BreakerChange>>, Arc<Listener<LimitChange>>),
 
     every_call: Tally<3>,
     retries: Counts,
@@ -124,7 +122,7 @@ impl Telemetry {
         telemetry
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn call_started(&self, now: Time) -> InFlight {
         self.every_call.add_to(CALLS);
         InFlight {
@@ -133,7 +131,7 @@ impl Telemetry {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn call_ended(&self, in_flight: InFlight) {
         self.every_call.add_to(CALLS_ENDED);
         #[cfg(feature = "metrics")]
@@ -144,7 +142,7 @@ impl Telemetry {
 
     /// Counts a decision of the engine, and announces it if it is an [`Event`]. `call` is the call that
     /// it is about, if the caller has that at hand.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn record(&self, decision: Decision, call: Option<&InFlight>) {
         let Decision::AttemptSent { number } = decision else { return self.record_event(decision) };
         let number = number.min(LAST_NUMBER);

@@ -85,7 +85,7 @@ impl Rig {
 
     /// Gets a response's headers, and leaves the outcome to its body.
     fn defer(&self, Pending(ticket, limit): Pending) -> stormbreak_core::internal::LateOutcome {
-        crate::deferred::defer(self.breaker.circuit().local(), ticket, limit)
+        crate::tests::defer(self.breaker.circuit().local(), ticket, limit)
     }
 
     fn state(&self) -> BreakerState {

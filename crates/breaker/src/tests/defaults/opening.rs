@@ -189,14 +189,6 @@ async fn body_that_is_left_early_ends_a_run_unless_it_was_marked() {
     }
 }
 
-#[test]
-fn ticket_keeps_its_kind_and_generation_while_it_waits_for_a_body() {
-    for (kind, generation) in [(First, 1), (Retry, 2), (Repeat, 7), (Repeat, 1 << 40)] {
-        let ticket = Ticket::from_number(Ticket { generation, probe: 0, kind }.to_number());
-        assert_eq!((ticket.kind, ticket.generation, ticket.is_probe()), (kind, generation, false));
-    }
-}
-
 #[tokio::test(start_paused = true)]
 async fn body_that_is_dropped_when_its_time_is_up_is_a_timeout() {
     let rig = Rig::with(CircuitBreaker::builder().streak(1, ms(0)));

@@ -1,74 +1,70 @@
 use super::*;
 use crate::ErrorKind;
+use crate::tests::ms;
 
 #[test]
-fn plan_can_retry_only_a_safe_request() {
-    assert!(Setup::default().plan().can_retry() && !Setup::unsafe_request().plan().can_retry());
+fn calls_inside_an_attempt_leave_retrying_to_it_only_if_it_is_safe() {
+    let forbids = |setup: Setup| send(&mut setup.start(), 0).frame().inherited.forbids_retries();
+    assert!(forbids(Setup::default()) && !forbids(Setup::unsafe_request()));
 }
 
 #[test]
-fn attempt_is_refused_at_the_deadline_only_if_something_enforces_it() {
-    for (now, is_enforced, is_admitted) in
-        [(999, true, true), (1000, true, false), (1000, false, true)]
+fn attempt_is_refused_at_the_deadline_unless_its_layer_would_have_no_result() {
+    let inherited = Inherited { deadline: at(1000), ..Inherited::NOTHING };
+    let layer = || Setup { time: None, inherited, ..Setup::default() };
+    for (setup, now, is_admitted) in
+        [(Setup::default(), 999, true), (Setup::default(), 1000, false), (layer(), 1000, true)]
     {
-        let mut setup = Setup::default();
-        setup.time.is_enforced = is_enforced;
-        let mut attempt = Attempt::new();
-        let admitted = setup.start().start_attempt(&mut attempt, at(now));
-        assert_eq!((admitted.is_ok(), attempt.is_open()), (is_admitted, is_admitted));
+        let call = setup.start();
+        assert_eq!(admit(&call, &mut call.attempt(()), now).is_ok(), is_admitted);
     }
 }
 
 #[test]
-fn paused_attempt_waits_if_it_may_and_has_a_tick_to_spare() {
-    for (pause, may_wait, waits) in
-        [(998, true, true), (999, true, false), (1000, true, false), (5, false, false)]
+fn attempt_that_must_wait_asks_again_by_its_deadline() {
+    for (turn, ask_again) in
+        [(Turn::After(ms(5)), 15), (Turn::After(ms(5000)), 1000), (Turn::WhenWoken, 1000)]
     {
-        let mut call = Setup::default().start();
-        call.policy.pause.get().refusal = Some(paused(pause * MS, may_wait));
-        let refusal = call.start_attempt(&mut Attempt::new(), at(0)).unwrap_err();
-        assert_eq!(matches!(refusal, NotAdmitted::WaitUntil(time) if time == at(pause)), waits);
+        let call = Setup::default().start();
+        call.policy.controls.1.get().turn = Some(turn);
+        assert_eq!(admit(&call, &mut call.attempt(()), 10), Ok(Some(at(ask_again))));
     }
 }
 
 #[test]
-fn attempt_that_waited_for_the_client_is_admitted_again_only_if_something_has_changed() {
-    for (now, pause_changed, breaker_changed, expected) in [
-        (999, false, false, (true, 1)),
-        (999, true, false, (true, 2)),
-        (999, false, true, (true, 2)),
-        (1000, false, false, (false, 1)),
-    ] {
-        let mut call = Setup::default().start();
-        let mut attempt = admit(&mut call, 0);
-        call.wait_for_client(&mut attempt, at(1));
-        assert_eq!(call.policy.breaker.get().waiting_since, Some(at(1)));
-        call.policy.pause.get().has_changed = pause_changed;
-        call.policy.breaker.get().has_changed = breaker_changed;
-        let is_admitted = call.readmit(&mut attempt, at(now)).is_ok();
-        assert_eq!((is_admitted, call.policy.breaker.get().admitted), expected);
-        assert_eq!(attempt.limit.started, at(if is_admitted { now } else { 0 }));
+fn attempt_keeps_its_permits_while_it_waits_but_none_behind_the_control_that_it_waits_for() {
+    let call = Setup::default().start();
+    let ((first, second), mut attempt) = (&call.policy.controls, call.attempt(()));
+    let held = |control: &FakeControl| {
+        let control = control.get();
+        (control.admitted, control.released)
+    };
+    for now in [0, 1] {
+        assert_eq!(admit(&call, &mut attempt, now), Ok(None));
+        assert_eq!([held(first), held(second)], [(1, 0), (1, 0)]);
     }
+    first.get().turn = Some(Turn::WhenWoken);
+    assert!(admit(&call, &mut attempt, 2).unwrap().is_some());
+    assert_eq!([held(first), held(second)], [(1, 0), (1, 1)]);
+    first.get().turn = None;
+    assert_eq!((admit(&call, &mut attempt, 3), attempt.limit().started), (Ok(None), at(3)));
+    assert_eq!([held(first), held(second)], [(1, 0), (2, 1)]);
 }
 
 #[test]
 fn each_attempt_is_reported_as_sent_once() {
     let mut call = Setup::default().start();
-    call.confirm_sent();
-    send(&mut call, 0);
-    (0..2).for_each(|_| call.confirm_sent());
+    let mut attempt = send(&mut call, 0);
+    call.count(Pin::new(&mut attempt));
     assert_eq!(decisions(&call), ["AttemptSent"]);
 }
 
 #[test]
-fn calls_inside_an_attempt_inherit_its_time_and_a_call_takes_on_its_pollers_deadline() {
-    let mut setup = Setup::default();
-    setup.time.attempt_timeout = 300 * MS;
-    let mut call = setup.start();
-    let attempt = send(&mut call, 100);
-    assert_eq!(call.inherited_inside(&attempt).deadline, at(400));
-    call.inherit(Inherited { deadline: at(200), ..Inherited::NOTHING });
-    assert_eq!(call.inherited_inside(&attempt).deadline, at(200));
+fn calls_inside_an_attempt_inherit_its_time() {
+    let time = Some(TimeRules { deadline: 1000 * MS, attempt_timeout: 300 * MS });
+    let mut call = Setup { time, ..Setup::default() }.start();
+    let deadlines = [100, 800].map(|now| send(&mut call, now).frame().inherited.deadline);
+    assert_eq!(deadlines, [at(400), at(1000)]);
 }
 
 #[test]
@@ -77,7 +73,9 @@ fn refusal_is_passed_to_an_enclosing_call_but_a_timeout_is_not() {
         [(ErrorKind::OverLimit, Some(StopReason::OverLimit)), (ErrorKind::DeadlineExceeded, None)]
     {
         let mut call = Setup::default().start();
-        assert_eq!(told_above(|| _ = call.reject(kind)).refused, refused);
+        let mut attempt = call.attempt::<(), ()>(());
+        let told = told_above(|| _ = call.reject(Pin::new(&mut attempt), kind, false));
+        assert_eq!(told.refused, refused);
         assert_eq!(decisions(&call), ["Rejected"], "no retry was refused, since nothing was sent");
     }
 }

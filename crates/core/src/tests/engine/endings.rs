@@ -43,19 +43,19 @@ fn declined_request_that_is_unsafe_is_resent_only_if_it_was_never_sent() {
 }
 
 #[test]
-fn attempt_that_a_pause_below_refused_waits_if_it_is_safe_or_that_refusal_came_back() {
-    let paused_below = Feedback { rejected: Some(Paused), resume_after: 30 * MS, ..SILENCE };
-    for (setup, returned, waits) in [
-        (Setup::default(), None, true),
-        (Setup::unsafe_request(), Some(Paused), true),
-        (Setup::unsafe_request(), Some(OverLimit), false),
-        (Setup::unsafe_request(), None, false),
+fn refusal_below_is_believed_only_if_it_is_in_the_error_or_could_not_be() {
+    let refused = OwnCall { rejected: Some(Paused), unsent: Some(Unsent::Held), ..SILENCE };
+    for (returned, is_hidden, expected) in [
+        (Some(Paused), false, Then::Done(0, StopReason::Paused)),
+        (None, true, Then::Done(0, StopReason::Paused)),
+        (Some(OverLimit), false, Then::Done(1, StopReason::OverLimit)),
+        (None, false, Then::RetryAt(at(7))),
     ] {
-        let mut call = setup.start();
+        let mut call = Setup::default().start();
         let (sent, verdict) =
             (send(&mut call, 0), Verdict { rejected: returned, ..Verdict::TRY_LATER });
-        let then = finish(&mut call, sent, verdict, paused_below, 0);
-        assert_eq!(then == Then::RetryAt(at(30)), waits, "{then:?}");
+        let heard = OwnCall { rejection_is_hidden: is_hidden, ..refused };
+        assert_eq!(finish(&mut call, sent, verdict, (heard, false), 0), expected);
     }
 }
 
@@ -70,24 +70,27 @@ fn controls_do_not_hear_of_a_failure_that_the_callers_own_body_caused() {
             if blames { |(), _| true } else { |(), _| false };
         let mut call = Setup { blames_caller, ..Setup::default() }.start();
         attempt(&mut call, outcome, 0);
-        assert_eq!(call.policy.breaker.get().recorded, [health]);
+        assert_eq!(call.policy.controls.0.get().recorded, [health]);
     }
 }
 
 #[test]
 fn dropped_call_tells_an_enclosing_one_of_retries_and_open_breakers_below_it() {
-    let retried = InnerCalls { already_retried: true, ..InnerCalls::NOTHING };
-    let met_open = InnerCalls { met_open_circuit: true, ..InnerCalls::NOTHING };
-    for (heard, breaker_is_open, expected) in [
-        (SILENCE, false, InnerCalls::NOTHING),
-        (SILENCE, true, met_open),
-        (Feedback { circuit_open: true, ..SILENCE }, false, met_open),
-        (Feedback { inner_calls: retried, ..SILENCE }, false, retried),
-    ] {
+    for (retried_below, open_below, open_here) in
+        [(false, false, false), (false, false, true), (false, true, false), (true, false, false)]
+    {
         let mut call = Setup::default().start();
         let mut sent = send(&mut call, 0);
-        call.policy.breaker.get().blocks_retries = breaker_is_open;
-        assert_eq!(told_above(|| call.abandon([(&mut sent, &heard)].into_iter(), at(1))), expected);
+        let heard = &mut Pin::new(&mut sent).frame_mut().heard;
+        (heard.inner_calls.already_retried, heard.own_call.blocks_retries) =
+            (retried_below, open_below);
+        call.policy.controls.0.get().blocks_retries = open_here;
+        call.abandon_attempt(Pin::new(&mut sent), at(1));
+        let told = told_above(|| _ = call.abandon(at(1)));
+        assert_eq!(
+            (told.already_retried, told.met_open_circuit),
+            (retried_below, open_below || open_here)
+        );
     }
 }
 
@@ -96,7 +99,8 @@ fn call_that_is_dropped_at_its_deadline_counts_as_timed_out() {
     for (now, is_rejected) in [(999, false), (1000, true)] {
         let mut call = Setup::default().start();
         let mut sent = send(&mut call, 0);
-        call.abandon([(&mut sent, &SILENCE)].into_iter(), at(now));
+        call.abandon_attempt(Pin::new(&mut sent), at(now));
+        call.abandon(at(now));
         assert_eq!(
             (decisions(&call).contains(&"Rejected".into()), call.is_running()),
             (is_rejected, false)

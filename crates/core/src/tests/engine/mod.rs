@@ -4,11 +4,13 @@ mod admission;
 mod endings;
 mod hedging;
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::Waker;
 
-use crate::control::{AttemptEnd, AttemptStart, Control};
+use crate::control::{AttemptEnd, AttemptStart, Control, Turn};
 use crate::internal::*;
-use crate::{Outcome, Overrides, Rejection, Replay, StopReason};
+use crate::{Outcome, Overrides, Rejection, Replay, Route, StopReason};
 
 const MS: u64 = 1_000_000;
 
@@ -18,11 +20,10 @@ fn at(millis: u64) -> Time {
 
 #[derive(Debug, Default)]
 struct Fake {
-    refusal: Option<Rejection>,
-    has_changed: bool,
+    turn: Option<Turn>,
     blocks_retries: bool,
     admitted: u32,
-    waiting_since: Option<Time>,
+    released: u32,
     recorded: Vec<Health>,
 }
 
@@ -40,22 +41,22 @@ impl Control for FakeControl {
 
     fn admit(&self, _attempt: &AttemptStart) -> Result<(), Rejection> {
         self.get().admitted += 1;
-        self.get().refusal.map_or(Ok(()), Err)
+        Ok(())
     }
 
     fn record(&self, (): (), end: &AttemptEnd) {
         self.get().recorded.push(end.verdict.health);
     }
 
-    fn still_admits(&self, (): &()) -> bool {
-        !self.get().has_changed
+    fn turn(&self, (): &mut (), _attempt: &AttemptStart, _waker: &Waker) -> Turn {
+        self.get().turn.unwrap_or(Turn::Now)
     }
 
-    fn note_waiting(&self, (): &mut (), now: Time) {
-        self.get().waiting_since = Some(now);
+    fn release(&self, (): ()) {
+        self.get().released += 1;
     }
 
-    fn blocks_retries(&self) -> bool {
+    fn blocks_retries(&self, _route: Route) -> bool {
         self.get().blocks_retries
     }
 }
@@ -103,13 +104,11 @@ impl Allowance for Generous {
 /// Three attempts within a second, with no backoff.
 struct Setup {
     rules: RetryRules,
-    time: TimeRules,
+    time: Option<TimeRules>,
     overrides: Overrides,
     inherited: Inherited,
     blames_caller: fn(&(), Health) -> bool,
-    pause: FakeControl,
-    breaker: FakeControl,
-    limit: FakeControl,
+    controls: (FakeControl, FakeControl),
     hedger: Option<FakeHedger>,
     decisions: Mutex<Vec<Decision>>,
 }
@@ -118,13 +117,11 @@ impl Default for Setup {
     fn default() -> Self {
         Self {
             rules: RetryRules { attempts: 3, resets_only: false, max_hint: u64::MAX },
-            time: TimeRules { deadline: 1000 * MS, attempt_timeout: u64::MAX, is_enforced: true },
+            time: Some(TimeRules { deadline: 1000 * MS, attempt_timeout: u64::MAX }),
             overrides: Overrides::new().safe(),
             inherited: Inherited::NOTHING,
             blames_caller: |(), _| false,
-            pause: FakeControl::default(),
-            breaker: FakeControl::default(),
-            limit: FakeControl::default(),
+            controls: Default::default(),
             hedger: None,
             decisions: Mutex::default(),
         }
@@ -132,20 +129,14 @@ impl Default for Setup {
 }
 
 impl Policy for Setup {
-    type Pause = FakeControl;
-    type Breaker = FakeControl;
-    type Limit = FakeControl;
+    type Control = (FakeControl, FakeControl);
 
-    fn pause(&self) -> Option<&FakeControl> {
-        Some(&self.pause)
+    fn control(&self) -> &Self::Control {
+        &self.controls
     }
 
-    fn breaker(&self) -> &FakeControl {
-        &self.breaker
-    }
-
-    fn limit(&self) -> &FakeControl {
-        &self.limit
+    fn name(&self) -> Option<&str> {
+        None
     }
 
     fn budget(&self) -> Option<Budget> {
@@ -160,7 +151,7 @@ impl Policy for Setup {
         &self.rules
     }
 
-    fn time_rules(&self) -> TimeRules {
+    fn time_rules(&self) -> Option<TimeRules> {
         self.time
     }
 
@@ -194,7 +185,9 @@ impl Replay<()> for Plain {
 
 type TestCall = Call<Setup, ()>;
 
-const SILENCE: Feedback = Feedback::about(CallId::NONE);
+type TestAttempt = Attempt<(FakeControl, FakeControl), (), ()>;
+
+const SILENCE: OwnCall = OwnCall::NOTHING;
 
 #[derive(Debug, PartialEq)]
 enum Then {
@@ -208,40 +201,37 @@ impl Setup {
         Self { overrides: Overrides::new(), ..Self::default() }
     }
 
-    fn plan(&self) -> Plan<()> {
-        Plan::new(&self.rules, self.hedger.is_some(), &Plain, &mut (), &self.overrides.into())
-    }
-
     /// Starts a call at time zero.
     fn start(self) -> TestCall {
-        let (plan, options) = (self.plan(), self.overrides.into());
-        let (blames_caller, inherited) = (self.blames_caller, self.inherited);
-        Call::start(self, plan, blames_caller, &options, inherited, None, at(0))
+        let (options, frame) = (self.overrides.into(), Frame::outside_stack(self.inherited, None));
+        let blames_caller = self.blames_caller;
+        Call::start(self, &Plain, blames_caller, &mut (), &options, frame, at(0))
     }
 }
 
-fn admit(call: &mut TestCall, now: u64) -> Attempt<Setup> {
-    let mut attempt = Attempt::new();
-    call.start_attempt(&mut attempt, at(now)).unwrap();
-    attempt
+fn admit(call: &TestCall, attempt: &mut TestAttempt, now: u64) -> Result<Option<Time>, Rejection> {
+    Pin::new(attempt).admit(call.policy.control(), at(now), Waker::noop())
 }
 
-fn send(call: &mut TestCall, now: u64) -> Attempt<Setup> {
-    let mut attempt = admit(call, now);
-    call.send(&mut attempt);
+fn send(call: &mut TestCall, now: u64) -> TestAttempt {
+    let mut attempt = call.attempt(());
+    assert_eq!(admit(call, &mut attempt, now), Ok(None));
+    Pin::new(&mut attempt).start();
+    call.count(Pin::new(&mut attempt));
     attempt
 }
 
 fn finish(
     call: &mut TestCall,
-    mut attempt: Attempt<Setup>,
+    mut attempt: TestAttempt,
     verdict: impl Into<Verdict>,
-    heard: Feedback,
+    (heard, is_hedged): (OwnCall, bool),
     now: u64,
 ) -> Then {
-    let ending = Ending { verdict: verdict.into(), status: None, heard: &heard };
-    match call.finish(&Plain, &mut attempt, ending, at(now)) {
-        Next::Done(report) => Then::Done(report.attempts(), report.stop()),
+    Pin::new(&mut attempt).frame_mut().heard.own_call = heard;
+    let ending = Ending { verdict: verdict.into(), is_error: true, status: None, is_hedged };
+    match call.finish(&Plain, Pin::new(&mut attempt), ending, || at(now)) {
+        Next::Done(report, _) => Then::Done(report.attempts(), report.stop()),
         Next::RetryAt(time, ()) => Then::RetryAt(time),
         Next::AwaitOther => Then::AwaitOther,
     }
@@ -250,7 +240,7 @@ fn finish(
 /// Sends an attempt that ends at once.
 fn attempt(call: &mut TestCall, verdict: impl Into<Verdict>, now: u64) -> Then {
     let sent = send(call, now);
-    finish(call, sent, verdict, SILENCE, now)
+    finish(call, sent, verdict, (SILENCE, false), now)
 }
 
 /// The name of each decision so far.
@@ -261,9 +251,9 @@ fn decisions(call: &TestCall) -> Vec<String> {
 
 /// What `work` tells an enclosing call.
 fn told_above(work: impl FnOnce()) -> InnerCalls {
-    let mut heard = SILENCE;
-    heard.listen(work);
-    heard.inner_calls
+    let mut above = Frame::EMPTY;
+    above.enter(work);
+    above.heard.inner_calls
 }
 
 fn unprocessed(never_sent: bool) -> Verdict {

@@ -24,7 +24,7 @@ pub(in crate::telemetry) struct Handles {
 }
 
 impl Handles {
-    #[inline(always)]
+    #[inline]
     pub(super) fn count_first_attempt(&self) {
         self.attempts.increment(1);
         self.first_attempts.increment(1);
@@ -45,7 +45,7 @@ struct Kept {
 
 impl ThreadHandles {
     /// The handles, if they belong to `recorder` and have not expired.
-    #[inline(always)]
+    #[inline]
     pub(super) fn get(&self, recorder: usize, now: Time) -> Option<Arc<Handles>> {
         let Kept { current, spares } = &mut *self.0.borrow_mut();
         let fresh = current.as_ref().filter(|it| it.recorder == recorder && now < it.expires)?;
@@ -53,7 +53,7 @@ impl ThreadHandles {
     }
 
     /// Keeps `handles` for another call, if they are still this thread's.
-    #[inline(always)]
+    #[inline]
     pub(super) fn give_back(&self, handles: Arc<Handles>) {
         let Kept { current, spares } = &mut *self.0.borrow_mut();
         if current.as_ref().is_some_and(|it| Arc::ptr_eq(it, &handles)) && spares.len() < MAX_SPARES

@@ -38,7 +38,7 @@ pub(super) struct CallMetrics {
 }
 
 impl CallMetrics {
-    #[inline(always)]
+    #[inline]
     pub(super) fn handles(&self) -> &Handles {
         &self.handles
     }
@@ -75,7 +75,7 @@ impl Metrics {
         with_recorder(|recorder| recorder.register_gauge(&self.key(name, label), &METADATA))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn call_started(self: &Arc<Self>, now: Time) -> CallMetrics {
         let handles = self.handles(now);
         handles.calls.increment(1);
@@ -83,7 +83,7 @@ impl Metrics {
         CallMetrics { handles, started: now }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn call_ended(&self, CallMetrics { handles, started }: CallMetrics) {
         let now = Time::now();
         handles.in_flight.decrement(1.0);
@@ -93,7 +93,7 @@ impl Metrics {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn handles(self: &Arc<Self>, now: Time) -> Arc<Handles> {
         let (kept, recorder) = (self.handles.get_or_default(), with_recorder(address));
         kept.get(recorder, now).unwrap_or_else(|| self.renew_handles(kept, recorder, now))
@@ -127,7 +127,7 @@ impl Metrics {
     }
 
     /// Counts attempt `number`, from 1, of the call that has these handles.
-    #[inline(always)]
+    #[inline]
     pub(super) fn attempt_sent(self: &Arc<Self>, number: u32, call: Option<&Handles>) {
         match (number, call) {
             (1, Some(handles)) => handles.count_first_attempt(),

@@ -1,0 +1,166 @@
+//! Controls that are made of other controls.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::end::AttemptEnd;
+use super::interface::{AfterBody, Control, Turn};
+use super::start::AttemptStart;
+use crate::shared::striped::{Local, Striped};
+use crate::{Rejection, Route};
+
+/// Admits everything.
+impl Control for () {
+    type Permit = ();
+
+    fn admit(&self, _attempt: &AttemptStart) -> Result<(), Rejection> {
+        Ok(())
+    }
+}
+
+/// `None` admits everything.
+impl<K: Control> Control for Option<K> {
+    type Permit = Option<K::Permit>;
+
+    fn admit(&self, attempt: &AttemptStart) -> Result<Self::Permit, Rejection> {
+        self.as_ref().map(|control| control.admit(attempt)).transpose()
+    }
+
+    fn turn(&self, permit: &mut Self::Permit, attempt: &AttemptStart, waker: &Waker) -> Turn {
+        let held = self.as_ref().zip(permit.as_mut());
+        held.map_or(Turn::Now, |(control, permit)| control.turn(permit, attempt, waker))
+    }
+
+    fn record(&self, permit: Self::Permit, end: &AttemptEnd) {
+        if let Some((control, permit)) = self.as_ref().zip(permit) {
+            control.record(permit, end);
+        }
+    }
+
+    fn record_headers(&self, permit: Self::Permit, end: &AttemptEnd) -> Option<AfterBody> {
+        self.as_ref()?.record_headers(permit?, end)
+    }
+
+    fn release(&self, permit: Self::Permit) {
+        if let Some((control, permit)) = self.as_ref().zip(permit) {
+            control.release(permit);
+        }
+    }
+
+    fn blocks_retries(&self, route: Route) -> bool {
+        self.as_ref().is_some_and(|control| control.blocks_retries(route))
+    }
+
+    fn blocks_hedges(&self, route: Route) -> bool {
+        self.as_ref().is_some_and(|control| control.blocks_hedges(route))
+    }
+}
+
+/// An attempt that waits for the first control holds no permit of the second.
+impl<A: Control, B: Control> Control for (A, B) {
+    type Permit = (A::Permit, Option<B::Permit>);
+
+    fn admit(&self, attempt: &AttemptStart) -> Result<Self::Permit, Rejection> {
+        Ok((self.0.admit(attempt)?, None))
+    }
+
+    fn turn(&self, (a, b): &mut Self::Permit, attempt: &AttemptStart, waker: &Waker) -> Turn {
+        let turn = self.0.turn(a, attempt, waker);
+        if turn == Turn::Now {
+            return ask(&self.1, b, attempt, waker);
+        }
+        if let Some(b) = b.take() {
+            self.1.release(b);
+        }
+        turn
+    }
+
+    fn record(&self, (a, b): Self::Permit, end: &AttemptEnd) {
+        if let Some(b) = b {
+            self.1.record(b, end);
+        }
+        self.0.record(a, end);
+    }
+
+    fn record_headers(&self, (a, b): Self::Permit, end: &AttemptEnd) -> Option<AfterBody> {
+        match (b.and_then(|b| self.1.record_headers(b, end)), self.0.record_headers(a, end)) {
+            (Some(b), Some(a)) => Some(Box::new(|end| {
+                b(end);
+                a(end);
+            })),
+            (b, a) => b.or(a),
+        }
+    }
+
+    fn release(&self, (a, b): Self::Permit) {
+        if let Some(b) = b {
+            self.1.release(b);
+        }
+        self.0.release(a);
+    }
+
+    fn blocks_retries(&self, route: Route) -> bool {
+        self.0.blocks_retries(route) || self.1.blocks_retries(route)
+    }
+
+    fn blocks_hedges(&self, route: Route) -> bool {
+        self.0.blocks_hedges(route) || self.1.blocks_hedges(route)
+    }
+}
+
+/// Gets a permit from `control` unless one is `held`, and asks for its turn.
+#[inline]
+pub(crate) fn ask<K: Control>(
+    control: &K,
+    held: &mut Option<K::Permit>,
+    attempt: &AttemptStart,
+    waker: &Waker,
+) -> Turn {
+    let permit = match held {
+        Some(permit) => permit,
+        None => match control.admit(attempt) {
+            Ok(permit) => held.insert(permit),
+            Err(rejection) => return Turn::Never(rejection),
+        },
+    };
+    control.turn(permit, attempt, waker)
+}
+
+/// Implements [`Control`] for pointers, by passing every method on to the control that they point to.
+macro_rules! delegate_control {
+    ($($pointer:ty),+) => {$(
+        impl<K: Control> Control for $pointer {
+            type Permit = K::Permit;
+
+            fn admit(&self, attempt: &AttemptStart) -> Result<K::Permit, Rejection> {
+                K::admit(self, attempt)
+            }
+
+            fn turn(&self, permit: &mut K::Permit, attempt: &AttemptStart, waker: &Waker) -> Turn {
+                K::turn(self, permit, attempt, waker)
+            }
+
+            fn record(&self, permit: K::Permit, end: &AttemptEnd) {
+                K::record(self, permit, end);
+            }
+
+            fn record_headers(&self, permit: K::Permit, end: &AttemptEnd) -> Option<AfterBody> {
+                K::record_headers(self, permit, end)
+            }
+
+            fn release(&self, permit: K::Permit) {
+                K::release(self, permit);
+            }
+
+            fn blocks_retries(&self, route: Route) -> bool {
+                K::blocks_retries(self, route)
+            }
+
+            fn blocks_hedges(&self, route: Route) -> bool {
+                K::blocks_hedges(self, route)
+            }
+        }
+    )+};
+}
+
+delegate_control!(Arc<K>, Local<K>, Striped<K>);

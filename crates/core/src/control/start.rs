@@ -1,0 +1,99 @@
+use std::time::Duration;
+
+use crate::context::frame::Frame;
+use crate::time::{Time, TimeLimit};
+use crate::{Cause, Priority, Route};
+
+/// An attempt that asks to be sent.
+#[derive(Clone, Copy, Debug)]
+pub struct AttemptStart {
+    limit: TimeLimit,
+    may_wait_until: Time,
+    route: Route,
+    earlier_attempts: u32,
+    caller_attempt: u32,
+    last_cause: Option<Cause>,
+    priority: Priority,
+}
+
+impl AttemptStart {
+    /// An attempt that would run in `frame`, and have `limit` if it were sent now.
+    #[doc(hidden)]
+    #[inline]
+    pub fn new(limit: TimeLimit, Frame { inherited, stack, .. }: &Frame, may_wait: bool) -> Self {
+        Self {
+            limit,
+            may_wait_until: if may_wait { stack.call_ends } else { limit.started },
+            route: stack.route,
+            earlier_attempts: if stack.under_loop { stack.attempt } else { 0 },
+            caller_attempt: inherited.caller_attempt,
+            last_cause: stack.last_cause,
+            priority: inherited.priority,
+        }
+    }
+
+    /// The present time. This does not read the clock again.
+    #[inline]
+    pub fn now(&self) -> Time {
+        self.limit.started
+    }
+
+    /// When the attempt's time would run out if it were sent now.
+    #[inline]
+    pub fn ends_at(&self) -> Time {
+        self.limit.expected_end()
+    }
+
+    /// The time that the attempt would have if it were sent now, if that is limited.
+    pub fn remaining(&self) -> Option<Duration> {
+        self.ends_at().left(self.limit.started)
+    }
+
+    /// The time that the dependency's own settings allow an attempt. A caller can leave it less.
+    #[inline]
+    pub fn allowed(&self) -> Duration {
+        Duration::from_nanos(self.limit.allowed)
+    }
+
+    /// Until when the caller is prepared to wait. Below a `Dependency` or a `JitterBackoffLayer` this is
+    /// the call's deadline. Anywhere else it is the present.
+    #[inline]
+    pub fn may_wait_until(&self) -> Time {
+        self.may_wait_until
+    }
+
+    /// The kind of request. It is the default route unless a retry loop above has read the request.
+    #[inline]
+    pub fn route(&self) -> Route {
+        self.route
+    }
+
+    /// How many attempts the call has sent before this one.
+    #[inline]
+    pub fn earlier_attempts(&self) -> u32 {
+        self.earlier_attempts
+    }
+
+    /// Whether the call has sent an attempt before, so that this one is a retry or a hedge.
+    #[inline]
+    pub fn is_retry(&self) -> bool {
+        self.earlier_attempts > 0
+    }
+
+    /// What went wrong with the call's latest attempt that has ended, if one has.
+    pub fn last_cause(&self) -> Option<Cause> {
+        self.last_cause
+    }
+
+    /// The retry number of the inbound request or the message that the call is made for, or 0 if that
+    /// is an original.
+    #[inline]
+    pub fn caller_attempt(&self) -> u32 {
+        self.caller_attempt
+    }
+
+    /// The priority of the request that the call is made for.
+    pub fn priority(&self) -> Priority {
+        self.priority
+    }
+}
