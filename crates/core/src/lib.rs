@@ -25,6 +25,8 @@ pub mod internal;
 #[cfg(feature = "jitter")]
 mod jitter;
 mod macros;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod outcome;
 mod overrides;
 mod priority;

@@ -124,7 +124,7 @@ fn publish(event: Event, namespace: &Arc<str>) {
         Event::HandlerStopped => ("stormbreak_dedupe_handlers_stopped_total", None),
         Event::LeaseLost => ("stormbreak_dedupe_leases_lost_total", None),
     };
-    let mut labels = vec![metrics::Label::new("namespace", namespace.clone())];
-    labels.extend(reason.map(|reason| metrics::Label::new("reason", reason)));
-    metrics::counter!(name, labels).increment(1);
+    let reason = reason.map(|reason| ("reason", reason));
+    let labels: Vec<_> = [("namespace", &**namespace)].into_iter().chain(reason).collect();
+    stormbreak_core::internal::Counter::new(name, &labels).increment(1);
 }

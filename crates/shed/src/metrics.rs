@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stormbreak_core::internal::Time;
+use stormbreak_core::internal::{Counter, Gauge, Time};
 
 use crate::{MILLISECOND, ShedEvent, ShedSnapshot};
 
@@ -44,21 +44,16 @@ impl Published {
 
 /// Looks each series up afresh, so that a recorder installed after the layer was built gets it.
 pub(crate) fn publish(name: &Arc<str>, figures: Option<Figures>, events: &[ShedEvent]) {
+    let server = ("server", &**name);
     if let Some(Figures { newly_admitted, limit, queued }) = figures {
-        metrics::counter!("stormbreak_shed_admitted_total", "server" => name.clone())
-            .increment(newly_admitted);
-        metrics::gauge!("stormbreak_shed_limit", "server" => name.clone()).set(limit as f64);
-        metrics::gauge!("stormbreak_shed_queued", "server" => name.clone()).set(queued as f64);
+        Counter::new("stormbreak_shed_admitted_total", &[server]).increment(newly_admitted);
+        Gauge::new("stormbreak_shed_limit", &[server]).set(limit as f64);
+        Gauge::new("stormbreak_shed_queued", &[server]).set(queued as f64);
     }
     for event in events {
         if let ShedEvent::Shed { priority, reason } = event {
-            metrics::counter!(
-                "stormbreak_shed_rejections_total",
-                "server" => name.clone(),
-                "priority" => priority.as_str(),
-                "reason" => reason.as_str(),
-            )
-            .increment(1);
+            let labels = [server, ("priority", priority.as_str()), ("reason", reason.as_str())];
+            Counter::new("stormbreak_shed_rejections_total", &labels).increment(1);
         }
     }
 }

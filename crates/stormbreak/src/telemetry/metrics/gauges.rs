@@ -66,7 +66,7 @@ impl Metrics {
     fn show_breaker(&self, current: BreakerState) -> bool {
         for state in STATES {
             self.gauge(BREAKER_STATE, Some(("state", state.as_str())))
-                .set(u8::from(state == current));
+                .set(u8::from(state == current).into());
         }
         !matches!(current, BreakerState::Closed | BreakerState::ForcedOpen)
     }
@@ -74,7 +74,7 @@ impl Metrics {
     fn show_limit(&self) -> bool {
         let Some(limit) = self.watched.limit.as_ref().map(|it| it.snapshot()) else { return false };
         self.gauge(LIMIT, None).set(limit.limit().map_or(-1.0, |limit| limit as f64));
-        self.gauge(LIMIT_ENGAGED, None).set(u8::from(limit.is_engaged()));
+        self.gauge(LIMIT_ENGAGED, None).set(u8::from(limit.is_engaged()).into());
         limit.is_engaged()
     }
 

@@ -6,15 +6,13 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use metrics::{Counter, Gauge, Histogram};
-use stormbreak_core::internal::Time;
+use stormbreak_core::internal::{Counter, Gauge, Histogram, Recorders, Time};
 
 /// The most references that a thread keeps for reuse. It drops any more.
 const MAX_SPARES: usize = 256;
 
 pub(in crate::telemetry) struct Handles {
-    /// The address of the recorder that they belong to.
-    pub(super) recorder: usize,
+    pub(super) recorder: Recorders,
     pub(super) expires: Time,
     pub(super) calls: Counter,
     pub(super) attempts: Counter,
@@ -46,7 +44,7 @@ struct Kept {
 impl ThreadHandles {
     /// The handles, if they belong to `recorder` and have not expired.
     #[inline]
-    pub(super) fn get(&self, recorder: usize, now: Time) -> Option<Arc<Handles>> {
+    pub(super) fn get(&self, recorder: Recorders, now: Time) -> Option<Arc<Handles>> {
         let Kept { current, spares } = &mut *self.0.borrow_mut();
         let fresh = current.as_ref().filter(|it| it.recorder == recorder && now < it.expires)?;
         Some(spares.pop().unwrap_or_else(|| fresh.clone()))

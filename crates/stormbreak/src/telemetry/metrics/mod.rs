@@ -7,8 +7,7 @@ mod names;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use metrics::{Counter, Gauge, Key, Label, Recorder, SharedString, with_recorder};
-use stormbreak_core::internal::Time;
+use stormbreak_core::internal::{Counter, Gauge, Histogram, Recorders, Time};
 use thread_local::ThreadLocal;
 
 use super::{Event, LAST_NUMBER, Watched};
@@ -22,7 +21,7 @@ const NUMBERS: [&str; LAST_NUMBER as usize] = ["1", "2", "3", "4", "5+"];
 
 /// One dependency's metrics.
 pub(super) struct Metrics {
-    dependency: Label,
+    dependency: Arc<str>,
     watched: Watched,
     handles: ThreadLocal<ThreadHandles>,
     /// When a call next brings the gauges up to date.
@@ -44,14 +43,10 @@ impl CallMetrics {
     }
 }
 
-fn address(recorder: &dyn Recorder) -> usize {
-    std::ptr::from_ref(recorder).addr()
-}
-
 impl Metrics {
     pub(super) fn new(name: &Arc<str>, watched: Watched) -> Arc<Self> {
         Arc::new(Self {
-            dependency: Label::new("dependency", SharedString::from(name.clone())),
+            dependency: name.clone(),
             watched,
             handles: ThreadLocal::new(),
             next_refresh: AtomicU64::new(0),
@@ -59,20 +54,19 @@ impl Metrics {
         })
     }
 
-    fn key(&self, name: &'static str, label: Option<(&'static str, &'static str)>) -> Key {
-        let label = label.map(|(key, value)| Label::new(key, value));
-        Key::from_parts(
-            name,
-            [self.dependency.clone()].into_iter().chain(label).collect::<Vec<_>>(),
-        )
+    fn labels<'a>(
+        &'a self,
+        label: Option<(&'static str, &'a str)>,
+    ) -> Vec<(&'static str, &'a str)> {
+        [("dependency", &*self.dependency)].into_iter().chain(label).collect()
     }
 
     fn counter(&self, name: &'static str, label: Option<(&'static str, &'static str)>) -> Counter {
-        with_recorder(|recorder| recorder.register_counter(&self.key(name, label), &METADATA))
+        Counter::new(name, &self.labels(label))
     }
 
     fn gauge(&self, name: &'static str, label: Option<(&'static str, &'static str)>) -> Gauge {
-        with_recorder(|recorder| recorder.register_gauge(&self.key(name, label), &METADATA))
+        Gauge::new(name, &self.labels(label))
     }
 
     #[inline]
@@ -95,7 +89,7 @@ impl Metrics {
 
     #[inline]
     fn handles(self: &Arc<Self>, now: Time) -> Arc<Handles> {
-        let (kept, recorder) = (self.handles.get_or_default(), with_recorder(address));
+        let (kept, recorder) = (self.handles.get_or_default(), Recorders::current());
         kept.get(recorder, now).unwrap_or_else(|| self.renew_handles(kept, recorder, now))
     }
 
@@ -103,10 +97,9 @@ impl Metrics {
     fn renew_handles(
         self: &Arc<Self>,
         kept: &ThreadHandles,
-        recorder: usize,
+        recorder: Recorders,
         now: Time,
     ) -> Arc<Handles> {
-        let duration = self.key(DURATION, None);
         let handles = Arc::new(Handles {
             recorder,
             expires: now.plus(REFRESH_INTERVAL),
@@ -114,7 +107,7 @@ impl Metrics {
             attempts: self.counter(ATTEMPTS, None),
             first_attempts: self.counter(ATTEMPTS_BY_NUMBER, Some(("number", NUMBERS[0]))),
             in_flight: self.gauge(IN_FLIGHT, None),
-            duration: with_recorder(|recorder| recorder.register_histogram(&duration, &METADATA)),
+            duration: Histogram::new(DURATION, &self.labels(None)),
         });
         let is_new_recorder =
             kept.replace(handles.clone()).is_none_or(|old| old.recorder != recorder);
@@ -174,7 +167,7 @@ impl Metrics {
     /// Describes the series to a recorder that may be new, and shows the counters that alerts use at
     /// zero. Prometheus misses the first rise of a counter that it has not seen at zero.
     fn introduce_series(&self) {
-        with_recorder(describe);
+        describe();
         for (name, label) in [
             (DEADLINES_MISSED, None),
             (ATTEMPT_TIMEOUTS, None),

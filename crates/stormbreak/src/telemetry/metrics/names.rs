@@ -1,6 +1,6 @@
 //! The metrics' names and descriptions.
 
-use metrics::{Level, Metadata, Recorder, Unit};
+use stormbreak_core::internal::{Counter, Gauge, Histogram};
 
 pub(super) const CALLS: &str = "stormbreak_calls_total";
 pub(super) const ATTEMPTS: &str = "stormbreak_attempts_total";
@@ -21,9 +21,7 @@ pub(super) const PAUSE_REJECTIONS: &str = "stormbreak_pause_rejections_total";
 pub(super) const CONTROL_REJECTIONS: &str = "stormbreak_control_rejections_total";
 pub(super) const HEDGES: &str = "stormbreak_hedges_total";
 
-pub(super) static METADATA: Metadata<'static> = Metadata::new("stormbreak", Level::INFO, None);
-
-pub(super) fn describe(recorder: &dyn Recorder) {
+pub(super) fn describe() {
     for (name, help) in [
         (CALLS, "Calls started, rejected ones included."),
         (ATTEMPTS, "Attempts handed to the client."),
@@ -38,7 +36,7 @@ pub(super) fn describe(recorder: &dyn Recorder) {
         (CONTROL_REJECTIONS, "Attempts that a control of your own refused."),
         (HEDGES, "Second attempts that were started because the first was slow."),
     ] {
-        recorder.describe_counter(name.into(), None, help.into());
+        Counter::describe(name, help);
     }
     for (name, help) in [
         (IN_FLIGHT, "Calls that are waiting for a response."),
@@ -47,11 +45,7 @@ pub(super) fn describe(recorder: &dyn Recorder) {
         (LIMIT, "The most attempts that may be in flight, or -1 if there is no limit."),
         (LIMIT_ENGAGED, "1 while the adaptive limit is engaged, otherwise 0."),
     ] {
-        recorder.describe_gauge(name.into(), None, help.into());
+        Gauge::describe(name, help);
     }
-    recorder.describe_histogram(
-        DURATION.into(),
-        Some(Unit::Seconds),
-        "Time from a call's start to its result.".into(),
-    );
+    Histogram::describe(DURATION, "Time from a call's start to its result.");
 }
