@@ -43,6 +43,15 @@ fn no_page_has_an_ignored_or_untagged_block() {
     assert!(found.is_empty(), "tag these blocks with one of {TAGS:?}: {found:#?}");
 }
 
+/// A glob import of the crate brings in its `http` and `reqwest` modules, which collide with those crates.
+#[test]
+fn no_page_shows_an_import_that_collides_with_the_http_crate() {
+    for name in DOC_PAGES.iter().chain(&["../README.md"]) {
+        let page = fs::read_to_string(format!("{DOCS}/{name}")).unwrap();
+        assert!(!page.contains("use stormbreak::*"), "{name}");
+    }
+}
+
 #[test]
 fn ignored_untagged_and_indented_blocks_are_found() {
     let page = "```rust\n```\n```rust,ignore\n```\n```\n```\n~~~rs\n~~~\n\n    indented\n";

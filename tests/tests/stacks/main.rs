@@ -20,3 +20,4 @@ mod telemetry;
 mod thread_exit;
 mod waiting;
 mod with_tower;
+mod yielding;
