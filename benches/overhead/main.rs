@@ -4,6 +4,7 @@
 //! million calls through one row, and `-- --loopback` only the GETs, for a profiler.
 
 mod contenders;
+mod lateness;
 mod loopback;
 mod timing;
 mod waiting;
@@ -49,6 +50,8 @@ fn main() {
         println!("  {calls} calls: {bytes:.0}");
         bytes
     });
+
+    lateness::print();
 
     let loopback = loopback::compare();
     println!("\n{loopback}\n");
