@@ -363,7 +363,7 @@ impl<K: Control, Req> Attempt<K, Req, ()> {
         let turn = Pin::new(&mut *this).admit(control, now, Waker::noop());
         let call = call.filter(|_| turn == Ok(None));
         let sending = call.and_then(|call| Some((call, Pin::new(&mut *this).start()?)));
-        let frame = mem::replace(&mut this.below.frame, Frame::EMPTY);
+        let frame = mem::take(&mut this.below.frame);
         let below = match sending {
             Some((call, request)) => Below::called(frame, || call(request)),
             None => Below::new(frame, None),

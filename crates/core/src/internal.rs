@@ -6,7 +6,7 @@ pub use crate::budget::{Allowance, Budget, Grant, Receipt};
 pub use crate::classify::RequestSummary;
 pub use crate::contain_panic::contain_panic;
 pub use crate::context::below::Below;
-pub use crate::context::frame::{Frame, Origin};
+pub use crate::context::frame::{Frame, Origin, OwnFrame};
 pub use crate::context::heard::{Heard, InnerCalls, OwnCall, Unsent};
 pub use crate::context::hop::mark_hop;
 pub use crate::context::inherited::Inherited;

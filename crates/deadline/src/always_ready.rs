@@ -3,7 +3,7 @@ use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 use stormbreak_core::StopReason;
-use stormbreak_core::internal::{Below, Frame, Origin, Time, report};
+use stormbreak_core::internal::{Below, Origin, OwnFrame, Time, report};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -36,7 +36,7 @@ impl<S: Service<Req> + Clone, Req> Service<Req> for AlwaysReady<S> {
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let (service, below) = (self.inner.clone(), Below::new(Frame::EMPTY, None));
+        let (service, below) = (self.inner.clone(), Below::new(OwnFrame::default(), None));
         ReadyFuture { service, request: Some(request), origin: Some(Origin::here()), below }
     }
 }

@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    Frame, Grant, InnerCalls, Verdict, find_rejection, poll_cooperate, spend_budget,
+    Grant, InnerCalls, OwnFrame, Verdict, find_rejection, poll_cooperate, spend_budget,
 };
 use stormbreak_core::{Classify, ErrorKind, Outcome, Rejection, StopReason};
 
@@ -30,7 +30,7 @@ enum State<F: Future, C> {
         count: u32,
         grant: Option<Grant>,
         /// The handler's context, which is captured at the first poll.
-        frame: Option<Frame>,
+        frame: Option<OwnFrame>,
     },
     Refused(Action),
 }
@@ -71,7 +71,7 @@ where
                 Decision { action: *action, result: None }
             }
             StateProjection::Handling { handler, result, layer, count, grant, frame } => {
-                let frame = frame.get_or_insert_with(|| layer.policy.context(*count));
+                let frame = frame.get_or_insert_with(|| layer.policy.context(*count).into());
                 let handled = match result {
                     Some(handled) => handled,
                     None => result.insert(ready!(frame.enter(|| handler.poll(cx)))),

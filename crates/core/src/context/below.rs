@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use pin_project::{pin_project, pinned_drop};
 
-use super::frame::Frame;
+use super::frame::{Frame, OwnFrame};
 use super::heard::{InnerCalls, OwnCall};
 use super::stack::Phase;
 
@@ -16,7 +16,7 @@ pub struct Below<F> {
     #[pin]
     future: Option<F>,
     /// The context of the service below, which also holds what that service has said.
-    pub frame: Frame,
+    pub frame: OwnFrame,
     /// Whether the layer works on the same call as the layer above it.
     pub is_joined: bool,
     has_been_polled: bool,
@@ -25,12 +25,13 @@ pub struct Below<F> {
 impl<F> Below<F> {
     /// Holds a future that has been made, or `None` if it is still to be made.
     #[inline]
-    pub fn new(frame: Frame, future: Option<F>) -> Self {
-        Self { future, frame, is_joined: false, has_been_polled: false }
+    pub fn new(frame: impl Into<OwnFrame>, future: Option<F>) -> Self {
+        Self { future, frame: frame.into(), is_joined: false, has_been_polled: false }
     }
 
     /// Makes the future in `frame`, for a layer that is in `Service::call`.
-    pub fn called(mut frame: Frame, call: impl FnOnce() -> F) -> Self {
+    pub fn called(frame: impl Into<OwnFrame>, call: impl FnOnce() -> F) -> Self {
+        let mut frame = frame.into();
         frame.stack.phase = Phase::Calling;
         let future = frame.enter(call);
         Self::new(frame, Some(future))
@@ -48,7 +49,7 @@ impl<F> Below<F> {
     /// Gives the future the context that its layer has captured at its first poll.
     pub fn start(self: Pin<&mut Self>, frame: Frame, is_joined: bool) {
         let this = self.project();
-        (*this.frame, *this.is_joined) = (frame, is_joined);
+        (**this.frame, *this.is_joined) = (frame, is_joined);
     }
 
     /// The frame, to change.

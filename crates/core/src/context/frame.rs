@@ -1,18 +1,39 @@
 //! The context itself.
 //!
-//! A generic request has nowhere to carry a deadline. So a future owns a [`Frame`], and swaps it into
+//! A generic request has nowhere to carry a deadline. So a future owns a [`Frame`], and lends it to
 //! thread-local storage for the length of each poll, as a task-local does.
 
 use std::cell::RefCell;
 use std::mem;
+use std::ops::{Deref, DerefMut};
 
 use super::heard::Heard;
 use super::inherited::{HopMark, Inherited};
 use super::stack::{Phase, Stack};
 use crate::time::Time;
 
+/// The most boxes of finished frames that one thread keeps for its next calls.
+const MAX_SPARES: usize = 256;
+
+struct Frames {
+    /// The frame that has been entered last, if one has.
+    entered: Option<Box<Frame>>,
+    /// The frame of work that is outside any call.
+    outermost: Frame,
+    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+    spares: Vec<Box<Frame>>,
+}
+
 thread_local! {
-    static CURRENT: RefCell<Frame> = const { RefCell::new(Frame::EMPTY) };
+    static FRAMES: RefCell<Frames> = const {
+        RefCell::new(Frames { entered: None, outermost: Frame::EMPTY, spares: Vec::new() })
+    };
+}
+
+/// While the thread is exiting, this gives `None`.
+#[inline]
+fn with_frames<R>(access: impl FnOnce(&mut Frames) -> R) -> Option<R> {
+    FRAMES.try_with(|frames| access(&mut frames.borrow_mut())).ok()
 }
 
 /// The context in which a piece of work runs.
@@ -41,7 +62,7 @@ impl Frame {
     /// thread is exiting there is no context, and this gives `None`.
     #[inline]
     pub fn with_current<R>(access: impl FnOnce(&mut Self) -> R) -> Option<R> {
-        CURRENT.try_with(|current| access(&mut current.borrow_mut())).ok()
+        with_frames(|it| access(it.entered.as_deref_mut().unwrap_or(&mut it.outermost)))
     }
 
     /// A copy of the current context, for a layer that is in `Service::call`.
@@ -65,26 +86,83 @@ impl Frame {
         Self { stack, ..Self::outside_stack(self.inherited, self.hop.clone()) }
     }
 
-    /// Runs `work` in this context.
-    #[inline]
+    /// Runs `work` in this context. A future that does so in each poll keeps an [`OwnFrame`].
     pub fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        struct SwapBack<'a>(&'a mut Frame);
-
-        impl Drop for SwapBack<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                Frame::with_current(|current| mem::swap(current, self.0));
-            }
-        }
-
-        Self::with_current(|current| mem::swap(current, self));
-        let _also_in_a_panic = SwapBack(self);
-        work()
+        let mut own = OwnFrame::from(mem::replace(self, Self::EMPTY));
+        let result = own.enter(work);
+        mem::swap(self, &mut own);
+        result
     }
 
     /// The retry number that applies to work in this context.
     pub fn retry_attempt(&self) -> u32 {
         self.stack.attempt.max(self.inherited.caller_attempt)
+    }
+}
+
+/// A future's frame. It is boxed, so that entering it and moving the future copy only a pointer.
+#[derive(Debug, Default)]
+pub struct OwnFrame(Option<Box<Frame>>);
+
+impl OwnFrame {
+    /// Runs `work` in this context.
+    #[inline]
+    pub fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        struct SwapBack<'a>(&'a mut Option<Box<Frame>>);
+
+        impl Drop for SwapBack<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                with_frames(|frames| mem::swap(&mut frames.entered, self.0));
+            }
+        }
+
+        self.0.get_or_insert_with(empty_box);
+        with_frames(|frames| mem::swap(&mut frames.entered, &mut self.0));
+        let _also_in_a_panic = SwapBack(&mut self.0);
+        work()
+    }
+}
+
+#[inline]
+fn empty_box() -> Box<Frame> {
+    with_frames(|frames| frames.spares.pop()).flatten().unwrap_or_else(|| Box::new(Frame::EMPTY))
+}
+
+impl From<Frame> for OwnFrame {
+    #[inline]
+    fn from(frame: Frame) -> Self {
+        let mut boxed = empty_box();
+        // A spare holds no handle, so there is nothing to drop.
+        mem::forget(mem::replace(&mut *boxed, frame));
+        Self(Some(boxed))
+    }
+}
+
+impl Deref for OwnFrame {
+    type Target = Frame;
+
+    #[inline]
+    fn deref(&self) -> &Frame {
+        static EMPTY: Frame = Frame::EMPTY;
+        self.0.as_deref().unwrap_or(&EMPTY)
+    }
+}
+
+impl DerefMut for OwnFrame {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Frame {
+        self.0.get_or_insert_with(empty_box)
+    }
+}
+
+impl Drop for OwnFrame {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(mut frame) = self.0.take() {
+            *frame = Frame::EMPTY;
+            with_frames(|it| (it.spares.len() < MAX_SPARES).then(|| it.spares.push(frame)));
+        }
     }
 }
 

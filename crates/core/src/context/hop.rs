@@ -76,6 +76,6 @@ impl Hop {
     #[doc(hidden)]
     pub fn enter<R>(&self, deadline: Time, work: impl FnOnce() -> R) -> R {
         let inherited = Inherited { deadline, ..self.inherited };
-        replace(&mut Frame::outside_stack(inherited, Some(self.mark.clone())), work)
+        replace(&mut Frame::outside_stack(inherited, Some(self.mark.clone())).into(), work)
     }
 }

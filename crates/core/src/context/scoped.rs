@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use pin_project::{pin_project, pinned_drop};
 
-use super::frame::Frame;
+use super::frame::{Frame, OwnFrame};
 use super::heard::InnerCalls;
 use super::inherited::Inherited;
 use crate::Priority;
@@ -23,13 +23,13 @@ pub struct Scoped<F> {
 }
 
 enum Scope {
-    Replace(Frame),
+    Replace(OwnFrame),
     Adjust(Adjustment),
 }
 
 impl<F> Scoped<F> {
     pub(super) fn new(future: F, frame: Frame) -> Self {
-        Self { future: Some(future), scope: Scope::Replace(frame) }
+        Self { future: Some(future), scope: Scope::Replace(frame.into()) }
     }
 }
 
@@ -70,7 +70,7 @@ impl<F> PinnedDrop for Scoped<F> {
 
 /// Runs `work` with `frame` in place of the surrounding context. The surrounding code learns only how
 /// the calls inside ended.
-pub(super) fn replace<R>(frame: &mut Frame, work: impl FnOnce() -> R) -> R {
+pub(super) fn replace<R>(frame: &mut OwnFrame, work: impl FnOnce() -> R) -> R {
     let result = frame.enter(work);
     let heard = mem::replace(&mut frame.heard.inner_calls, InnerCalls::NOTHING);
     let endings = InnerCalls { already_retried: false, ..heard };

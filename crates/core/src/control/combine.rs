@@ -13,6 +13,7 @@ use crate::{Rejection, Route};
 impl Control for () {
     type Permit = ();
 
+    #[inline]
     fn admit(&self, _attempt: &AttemptStart) -> Result<(), Rejection> {
         Ok(())
     }
@@ -22,35 +23,42 @@ impl Control for () {
 impl<K: Control> Control for Option<K> {
     type Permit = Option<K::Permit>;
 
+    #[inline]
     fn admit(&self, attempt: &AttemptStart) -> Result<Self::Permit, Rejection> {
         self.as_ref().map(|control| control.admit(attempt)).transpose()
     }
 
+    #[inline]
     fn turn(&self, permit: &mut Self::Permit, attempt: &AttemptStart, waker: &Waker) -> Turn {
         let held = self.as_ref().zip(permit.as_mut());
         held.map_or(Turn::Now, |(control, permit)| control.turn(permit, attempt, waker))
     }
 
+    #[inline]
     fn record(&self, permit: Self::Permit, end: &AttemptEnd) {
         if let Some((control, permit)) = self.as_ref().zip(permit) {
             control.record(permit, end);
         }
     }
 
+    #[inline]
     fn record_headers(&self, permit: Self::Permit, end: &AttemptEnd) -> Option<AfterBody> {
         self.as_ref()?.record_headers(permit?, end)
     }
 
+    #[inline]
     fn release(&self, permit: Self::Permit) {
         if let Some((control, permit)) = self.as_ref().zip(permit) {
             control.release(permit);
         }
     }
 
+    #[inline]
     fn blocks_retries(&self, route: Route) -> bool {
         self.as_ref().is_some_and(|control| control.blocks_retries(route))
     }
 
+    #[inline]
     fn blocks_hedges(&self, route: Route) -> bool {
         self.as_ref().is_some_and(|control| control.blocks_hedges(route))
     }
@@ -60,13 +68,15 @@ impl<K: Control> Control for Option<K> {
 impl<A: Control, B: Control> Control for (A, B) {
     type Permit = (A::Permit, Option<B::Permit>);
 
+    #[inline]
     fn admit(&self, attempt: &AttemptStart) -> Result<Self::Permit, Rejection> {
         Ok((self.0.admit(attempt)?, None))
     }
 
+    #[inline]
     fn turn(&self, (a, b): &mut Self::Permit, attempt: &AttemptStart, waker: &Waker) -> Turn {
         let turn = self.0.turn(a, attempt, waker);
-        if turn == Turn::Now {
+        if matches!(turn, Turn::Now) {
             return ask(&self.1, b, attempt, waker);
         }
         if let Some(b) = b.take() {
@@ -75,6 +85,7 @@ impl<A: Control, B: Control> Control for (A, B) {
         turn
     }
 
+    #[inline]
     fn record(&self, (a, b): Self::Permit, end: &AttemptEnd) {
         if let Some(b) = b {
             self.1.record(b, end);
@@ -82,6 +93,7 @@ impl<A: Control, B: Control> Control for (A, B) {
         self.0.record(a, end);
     }
 
+    #[inline]
     fn record_headers(&self, (a, b): Self::Permit, end: &AttemptEnd) -> Option<AfterBody> {
         match (b.and_then(|b| self.1.record_headers(b, end)), self.0.record_headers(a, end)) {
             (Some(b), Some(a)) => Some(Box::new(|end| {
@@ -92,6 +104,7 @@ impl<A: Control, B: Control> Control for (A, B) {
         }
     }
 
+    #[inline]
     fn release(&self, (a, b): Self::Permit) {
         if let Some(b) = b {
             self.1.release(b);
@@ -99,10 +112,12 @@ impl<A: Control, B: Control> Control for (A, B) {
         self.0.release(a);
     }
 
+    #[inline]
     fn blocks_retries(&self, route: Route) -> bool {
         self.0.blocks_retries(route) || self.1.blocks_retries(route)
     }
 
+    #[inline]
     fn blocks_hedges(&self, route: Route) -> bool {
         self.0.blocks_hedges(route) || self.1.blocks_hedges(route)
     }
@@ -132,30 +147,37 @@ macro_rules! delegate_control {
         impl<K: Control> Control for $pointer {
             type Permit = K::Permit;
 
+            #[inline]
             fn admit(&self, attempt: &AttemptStart) -> Result<K::Permit, Rejection> {
                 K::admit(self, attempt)
             }
 
+            #[inline]
             fn turn(&self, permit: &mut K::Permit, attempt: &AttemptStart, waker: &Waker) -> Turn {
                 K::turn(self, permit, attempt, waker)
             }
 
+            #[inline]
             fn record(&self, permit: K::Permit, end: &AttemptEnd) {
                 K::record(self, permit, end);
             }
 
+            #[inline]
             fn record_headers(&self, permit: K::Permit, end: &AttemptEnd) -> Option<AfterBody> {
                 K::record_headers(self, permit, end)
             }
 
+            #[inline]
             fn release(&self, permit: K::Permit) {
                 K::release(self, permit);
             }
 
+            #[inline]
             fn blocks_retries(&self, route: Route) -> bool {
                 K::blocks_retries(self, route)
             }
 
+            #[inline]
             fn blocks_hedges(&self, route: Route) -> bool {
                 K::blocks_hedges(self, route)
             }
