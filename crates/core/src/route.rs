@@ -1,6 +1,8 @@
 //! Groups requests whose successes and failures say something about each other.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use foldhash::quality::{FixedState, FoldHasher};
 
 /// Segments of a path after this many are ignored.
 const MAX_SEGMENTS: usize = 6;
@@ -32,9 +34,21 @@ impl Route {
     /// `/orders/17` and `/orders/18` are one route.
     pub fn http(host: impl Hash, method: &str, path: &str) -> Self {
         let path = hash(|hasher| {
-            method.hash(hasher);
-            for segment in path.split('/').filter(|it| !it.is_empty()).take(MAX_SEGMENTS) {
-                if is_id(segment) { "" } else { segment }.hash(hasher);
+            hasher.write(method.as_bytes());
+            let (mut rest, mut segments) = (path.as_bytes(), 0);
+            while !rest.is_empty() && segments < MAX_SEGMENTS {
+                let mut digits = 0;
+                let ends_segment = |byte: &u8| {
+                    digits += usize::from(byte.is_ascii_digit());
+                    *byte == b'/'
+                };
+                let (segment, after) =
+                    rest.split_at(rest.iter().position(ends_segment).unwrap_or(rest.len()));
+                if !segment.is_empty() {
+                    hasher.write(if is_id(segment, digits) { b"/" } else { segment });
+                    segments += 1;
+                }
+                rest = after.get(1..).unwrap_or_default();
             }
         });
         Self { host: hash(|hasher| host.hash(hasher)), path }
@@ -47,16 +61,15 @@ impl Route {
     }
 }
 
-fn hash(write: impl FnOnce(&mut DefaultHasher)) -> u32 {
-    let mut hasher = DefaultHasher::new();
+fn hash(write: impl FnOnce(&mut FoldHasher<'_>)) -> u32 {
+    let mut hasher = FixedState::default().build_hasher();
     write(&mut hasher);
     hasher.finish() as u32
 }
 
 /// Numbers, UUIDs and tokens are ids. Names such as `v2`, `oauth2` and `shop.v1.Orders` are not.
-fn is_id(segment: &str) -> bool {
-    let digits = segment.bytes().filter(u8::is_ascii_digit).count();
+fn is_id(segment: &[u8], digits: usize) -> bool {
     digits > 2
         || digits == segment.len()
-        || segment.len() > MAX_NAME_LENGTH && !segment.contains('.')
+        || segment.len() > MAX_NAME_LENGTH && !segment.contains(&b'.')
 }

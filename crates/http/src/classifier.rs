@@ -307,7 +307,7 @@ impl<Req: Resend> Replay<Req> for Http {
     }
 
     fn route(&self, request: &Req) -> Route {
-        Route::http(request.host_and_port(), request.method().as_str(), request.path())
+        Route::http(request.authority(), request.method().as_str(), request.path())
     }
 
     fn always_saves(&self) -> bool {

@@ -49,6 +49,6 @@ pub mod internal {
     pub use crate::headers::{
         Signals, pushback, rate_limit_reset, retry_after, stamp, stamp_priority,
     };
-    pub use crate::message::{HttpRequest, HttpResponse, Resend, SavedRequest};
+    pub use crate::message::{HttpRequest, HttpResponse, Resend, SavedParts, SavedRequest};
     pub use crate::replay::Upload;
 }

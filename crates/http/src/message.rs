@@ -1,9 +1,10 @@
 //! Traits that let one implementation serve the requests and responses of both `http` and reqwest.
 
-use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, request};
+use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
 use stormbreak_core::Overrides;
 use stormbreak_core::internal::BodyTerms;
 
+use crate::headers::SavedHeaders;
 use crate::replay::Upload;
 use crate::{ReplayBody, ReplayLimit, ResponseBody, SavedBody};
 
@@ -12,7 +13,10 @@ use crate::{ReplayBody, ReplayLimit, ResponseBody, SavedBody};
 /// It is in lower case, always has the port, and never has credentials.
 pub fn host<Req: HttpRequest>(request: &Req) -> Option<String> {
     let (host, port) = request.host_and_port()?;
-    Some(format!("{}:{port}", host.to_ascii_lowercase()))
+    let mut name = String::with_capacity(host.len() + ":65535".len());
+    name.extend([host, ":", itoa::Buffer::new().format(port)]);
+    name.make_ascii_lowercase();
+    Some(name)
 }
 
 /// Access to a request's method, headers and target.
@@ -27,6 +31,8 @@ pub trait HttpRequest {
     fn headers(&self) -> &HeaderMap;
     fn headers_mut(&mut self) -> &mut HeaderMap;
     fn host_and_port(&self) -> Option<(&str, u16)>;
+    /// The host and port as they are written, which is quicker than parsing them.
+    fn authority(&self) -> &str;
     fn path(&self) -> &str;
     fn overrides(&self) -> Overrides;
 }
@@ -102,6 +108,10 @@ impl<B> HttpRequest for Request<B> {
         Some((uri.host()?, uri.port_u16().unwrap_or(usual_port)))
     }
 
+    fn authority(&self) -> &str {
+        self.uri().authority().map_or("", |authority| authority.as_str())
+    }
+
     fn path(&self) -> &str {
         self.uri().path()
     }
@@ -112,37 +122,53 @@ impl<B> HttpRequest for Request<B> {
     }
 }
 
+/// An `http` request without its body.
+pub struct SavedParts {
+    method: Method,
+    pub(crate) uri: Uri,
+    version: Version,
+    headers: SavedHeaders,
+    extensions: Extensions,
+}
+
+impl SavedParts {
+    fn with_body<B>(&self, body: B) -> Option<Request<B>> {
+        let mut request = Request::new(body);
+        *request.method_mut() = self.method.clone();
+        *request.uri_mut() = self.uri.clone();
+        *request.version_mut() = self.version;
+        *request.headers_mut() = self.headers.restore()?;
+        *request.extensions_mut() = self.extensions.clone();
+        Some(request)
+    }
+}
+
 impl<B: ReplayBody> Resend for Request<B> {
-    type Head = request::Parts;
+    type Head = SavedParts;
     type Body = B;
 
     #[inline]
-    fn save(&mut self, limit: usize) -> Option<SavedRequest<request::Parts, B>> {
-        let (mut head, ()) = Request::new(()).into_parts();
-        head.method = self.method().clone();
-        head.uri = self.uri().clone();
-        head.version = self.version();
-        if !self.headers().is_empty() {
-            head.headers = self.headers().clone();
-        }
-        if !self.extensions().is_empty() {
-            head.extensions = self.extensions().clone();
-        }
-        Some(SavedRequest {
-            body: self.body_mut().save(ReplayLimit::new(limit, &head.headers)),
-            head,
-        })
+    fn save(&mut self, limit: usize) -> Option<SavedRequest<SavedParts, B>> {
+        let head = SavedParts {
+            method: self.method().clone(),
+            uri: self.uri().clone(),
+            version: self.version(),
+            headers: SavedHeaders::new(self.headers()),
+            extensions: self.extensions().clone(),
+        };
+        let limit = ReplayLimit::new(limit, self.headers());
+        Some(SavedRequest { head, body: self.body_mut().save(limit) })
     }
 
-    fn restore(saved: &mut SavedRequest<request::Parts, B>) -> Option<Self> {
-        Some(Self::from_parts(saved.head.clone(), saved.body.restore()?))
+    fn restore(saved: &mut SavedRequest<SavedParts, B>) -> Option<Self> {
+        saved.head.with_body(saved.body.restore()?)
     }
 
-    fn duplicate(saved: &SavedRequest<request::Parts, B>) -> Option<Self> {
-        Some(Self::from_parts(saved.head.clone(), saved.body.duplicate()?))
+    fn duplicate(saved: &SavedRequest<SavedParts, B>) -> Option<Self> {
+        saved.head.with_body(saved.body.duplicate()?)
     }
 
-    fn body_was_sent(saved: &SavedRequest<request::Parts, B>) -> bool {
+    fn body_was_sent(saved: &SavedRequest<SavedParts, B>) -> bool {
         saved.body.was_read_by_connection()
     }
 }
@@ -173,4 +199,5 @@ impl<B> HttpResponse for Response<B> {
     }
 }
 
+stormbreak_core::opaque_debug!(SavedParts);
 stormbreak_core::opaque_debug!(SavedRequest<Head, B>);

@@ -1,10 +1,11 @@
 //! A control's state for each host or tenant.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
 
 use super::striped::Striped;
 use crate::time::Time;
@@ -38,7 +39,7 @@ impl<T> Scopes<T> {
     /// A map that keeps at most `max` scopes.
     pub fn new(max: usize) -> Self {
         let room = Mutex::new(Room { len: 0, max, last_full_sweep: None });
-        Self { shards: OnceLock::new(), hasher: RandomState::new(), room }
+        Self { shards: OnceLock::new(), hasher: RandomState::default(), room }
     }
 
     /// Changes how many scopes are kept. Any beyond that are forgotten as they become idle.

@@ -4,6 +4,7 @@ mod errors;
 mod estimate;
 #[cfg(feature = "jitter")]
 mod jitter;
+mod route;
 mod time;
 mod timer;
 

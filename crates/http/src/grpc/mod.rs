@@ -10,7 +10,7 @@ use std::error::Error as _;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use http::{HeaderMap, Request, Response, request};
+use http::{HeaderMap, Request, Response};
 use http_body::Body as _;
 use stormbreak_core::internal::{Health, LateOutcome, RequestSummary, Verdict};
 use stormbreak_core::{Blame, Cause, Classify, Outcome, Overrides, Replay, Report, Route};
@@ -22,6 +22,7 @@ use crate::grpc_status::grpc_status_outcome;
 use crate::headers::{
     code, grpc_status, is_replayed, is_tonics_timeout, set_deadline_exceeded, set_previous_attempts,
 };
+use crate::message::SavedParts;
 use crate::message::SavedRequest;
 use crate::replay::Inspections;
 use crate::transport::{BROKEN, UNEXPLAINED, declined, is_probably_declined, recognize};
@@ -226,7 +227,7 @@ impl<T> Classify<tonic::Response<T>, Status> for Grpc {
 }
 
 impl<B: ReplayBody> Replay<Request<B>> for Grpc {
-    type Saved = SavedRequest<request::Parts, B>;
+    type Saved = SavedRequest<SavedParts, B>;
 
     fn is_safe(&self, request: &Request<B>) -> bool {
         // Every call is shown to this list too, or it could not tell which names are misspelled.

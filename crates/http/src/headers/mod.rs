@@ -5,6 +5,7 @@ mod rate_limit;
 mod request;
 mod response;
 mod retry_after;
+mod saved;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ pub use request::{Signals, stamp};
 pub use response::pushback;
 pub(crate) use response::*;
 pub use retry_after::retry_after;
+pub(crate) use saved::SavedHeaders;
 
 /// Splits a value at commas, since a proxy may join repeated headers into one.
 fn items(value: &HeaderValue) -> impl Iterator<Item = &str> {

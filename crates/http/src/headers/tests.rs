@@ -316,3 +316,22 @@ fn the_ietf_header_gives_the_latest_reset_among_the_used_up_quotas() {
         assert_eq!(rate_limit_reset(&headers(&[("RateLimit", value)])), wait, "{value}");
     }
 }
+
+#[test]
+fn saved_headers_keep_their_order_their_repeats_and_what_is_sensitive() {
+    let mut headers = HeaderMap::new();
+    for (name, value) in
+        [("x-b", &b"1"[..]), ("accept", b""), ("x-b", b"caf\xe9\t"), ("cookie", b"a=b")]
+    {
+        let mut value = http::HeaderValue::from_bytes(value).unwrap();
+        value.set_sensitive(name == "cookie");
+        headers.append(name, value);
+    }
+    let list = |headers: &HeaderMap| -> Vec<_> {
+        headers
+            .iter()
+            .map(|(name, value)| (name.clone(), value.clone(), value.is_sensitive()))
+            .collect()
+    };
+    assert_eq!(list(&super::SavedHeaders::new(&headers).restore().unwrap()), list(&headers));
+}

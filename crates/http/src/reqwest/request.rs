@@ -1,8 +1,11 @@
+use std::mem;
+
 use http::{HeaderMap, Method};
 use reqwest::{Body, Request};
 use stormbreak_core::Overrides;
 
 use super::sent_flag::SentFlag;
+use crate::headers::SavedHeaders;
 use crate::message::{HttpRequest, Resend, SavedRequest};
 use crate::{ReplayBody, ReplayLimit};
 
@@ -23,6 +26,10 @@ impl HttpRequest for Request {
         self.url().host_str().zip(self.url().port_or_known_default())
     }
 
+    fn authority(&self) -> &str {
+        self.url().authority()
+    }
+
     fn path(&self) -> &str {
         self.url().path()
     }
@@ -35,7 +42,9 @@ impl HttpRequest for Request {
 /// A reqwest request without its body.
 #[derive(Debug)]
 pub struct SavedHead {
+    /// It has no headers either.
     request: Request,
+    headers: SavedHeaders,
     /// The flag of the latest attempt.
     sent: Option<SentFlag>,
 }
@@ -43,6 +52,7 @@ pub struct SavedHead {
 impl SavedHead {
     fn with_body(&self, body: Body) -> Option<Request> {
         let mut request = self.request.try_clone()?;
+        *request.headers_mut() = self.headers.restore()?;
         *request.body_mut() = Some(body);
         Some(request)
     }
@@ -54,11 +64,14 @@ impl Resend for Request {
 
     fn save(&mut self, limit: usize) -> Option<SavedRequest<SavedHead, Body>> {
         let mut body = self.body_mut().take();
-        let head = self.try_clone();
+        let headers = mem::take(self.headers_mut());
+        let (head, saved_headers) = (self.try_clone(), SavedHeaders::new(&headers));
+        *self.headers_mut() = headers;
         let limit = ReplayLimit::new(limit, self.headers());
         let saved = body.as_mut().unwrap_or(&mut Body::default()).save(limit);
         *self.body_mut() = body;
-        let head = SavedHead { request: head?, sent: SentFlag::attach(self) };
+        let head =
+            SavedHead { request: head?, headers: saved_headers, sent: SentFlag::attach(self) };
         Some(SavedRequest { head, body: saved })
     }
 

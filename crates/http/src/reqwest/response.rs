@@ -55,9 +55,13 @@ impl BufferResponse for Response {
 /// Converts the response so that converting it back keeps its URL.
 fn into_http(response: Response) -> http::Response<Body> {
     // The URL travels in an extension, which only a response builder can make.
-    let mut with_url = http::Response::builder().url(response.url().clone());
+    let (url, mut with_url) = (response.url().clone(), http::Response::builder());
     let mut response = http::Response::<Body>::from(response);
-    response.extensions_mut().extend(with_url.extensions_mut().map(mem::take).unwrap_or_default());
+    let mut swap_extensions = |builder: &mut http::response::Builder| {
+        builder.extensions_mut().map(|it| mem::swap(it, response.extensions_mut()))
+    };
+    swap_extensions(&mut with_url);
+    swap_extensions(&mut with_url.url(url));
     response
 }
 

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response, request};
+use http::{Request, Response};
 use stormbreak_core::internal::{BodyTerms, Health, Inherited, Time, TimeLimit};
 use stormbreak_http::internal::{
-    SavedRequest, finish_grpc, judge_grpc, stamp, stamp_priority, watch_grpc,
+    SavedParts, SavedRequest, finish_grpc, judge_grpc, stamp, stamp_priority, watch_grpc,
 };
 use stormbreak_http::{Grpc, ReplayBody};
 use tonic::Status;
@@ -25,7 +25,7 @@ where
     type Response = Response<Body>;
     type Mode = WrapError;
     type Error = Status;
-    type Saved = SavedRequest<request::Parts, ReqBody>;
+    type Saved = SavedRequest<SavedParts, ReqBody>;
     type Replay = Self;
 
     fn replay(&self) -> &Self {
