@@ -15,7 +15,7 @@ use stormbreak::{CircuitBreaker, CircuitBreakerLayer, http::Http};
 use stormbreak_workloads::catalog::{
     LATENCY, OUTAGE_AT, broken_route, outage, random_failures, shedding_server,
 };
-use stormbreak_workloads::{Backend, Record, Reply, Server, Workload};
+use stormbreak_workloads::{Backend, Record, Reply, Workload};
 use tower::{Layer, ServiceExt};
 
 const SEED: u64 = 1;
@@ -36,8 +36,8 @@ fn main() {
     print_shares("load on the server in that outage, after 2.5 s", records.each_ref().map(load));
 }
 
-fn print_row<S: Server>(name: &str, workload: Workload<S>) -> [Record; 5] {
-    let clients: [fn(&Workload<S>) -> Record; 5] = [
+fn print_row(name: &str, workload: Workload) -> [Record; 5] {
+    let clients: [fn(&Workload) -> Record; 5] = [
         |workload| workload.bare(SEED),
         |workload| workload.protected(SEED),
         our_breaker,
@@ -63,20 +63,20 @@ fn is_failure<E>(result: &Result<Response<String>, E>) -> bool {
     !result.as_ref().is_ok_and(|response| response.status().is_success())
 }
 
-fn our_breaker(workload: &Workload<impl Server>) -> Record {
+fn our_breaker(workload: &Workload) -> Record {
     workload.through(SEED, |backend, _| {
         CircuitBreakerLayer::new(CircuitBreaker::default(), Http::new()).layer(backend)
     })
 }
 
-fn tower_resilience_breaker(workload: &Workload<impl Server>) -> Record {
+fn tower_resilience_breaker(workload: &Workload) -> Record {
     workload.through(SEED, |backend, _| {
         let builder = tower_resilience::circuitbreaker::CircuitBreakerLayer::builder();
         builder.failure_classifier(is_failure::<Infallible>).build().unwrap().layer(backend)
     })
 }
 
-fn seatbelt_breaker(workload: &Workload<impl Server>) -> Record {
+fn seatbelt_breaker(workload: &Workload) -> Record {
     workload.through(SEED, |backend: Backend, _| {
         let context = ResilienceContext::new(tick::Clock::new_tokio());
         seatbelt::breaker::Breaker::layer("breaker", &context)

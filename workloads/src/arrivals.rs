@@ -1,6 +1,6 @@
 use crate::{Rng, exponential};
 
-/// When calls are made. They arrive on schedule, however the server is doing.
+/// When independent calls are made. They arrive on schedule, however the server is doing.
 #[derive(Clone, Debug)]
 pub struct Arrivals(Vec<Stretch>);
 

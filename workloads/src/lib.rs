@@ -1,7 +1,7 @@
 //! Runs the same calls against a modelled server twice, once with no library and once through a
 //! default `Dependency`, so that a test can compare the two.
 //!
-//! A [`Workload`] is a pattern of [`Arrivals`], a [`Server`] and a deadline. Each run has its own
+//! A [`Workload`] is a pattern of [`Arrivals`] or a loop of workers, a [`Server`] and a deadline. Each run has its own
 //! runtime with a paused clock, and takes all of its randomness from one seed. All times are in
 //! seconds, counted from the start of the run.
 

@@ -9,6 +9,8 @@ pub struct Call {
     pub ended: f64,
     /// Whether that result was a 200.
     pub succeeded: bool,
+    /// The number of its route.
+    pub route: usize,
 }
 
 /// What happened in one run.

@@ -12,14 +12,23 @@ use tower::{Layer, Service, ServiceExt};
 
 use crate::{Arrivals, Attempt, Call, Record, Reply, Rng, Server};
 
+type Answer = Box<dyn FnMut(Attempt, &mut Rng) -> Reply + Send>;
+
 /// Calls, the server that they go to, and how long their callers wait.
-#[derive(Clone, Debug)]
-pub struct Workload<S> {
-    arrivals: Arrivals,
-    server: S,
+#[derive(Clone)]
+pub struct Workload {
+    callers: Callers,
+    new_server: Arc<dyn Fn() -> Answer + Send + Sync>,
+    route_of: Arc<dyn Fn(f64, f64) -> usize + Send + Sync>,
     deadline: Duration,
     clients: u64,
     paused: bool,
+}
+
+#[derive(Clone)]
+enum Callers {
+    Independent(Arrivals),
+    Loop { workers: usize, jobs: usize },
 }
 
 /// A dependency at its defaults, apart from the seed that makes its random choices repeatable.
@@ -30,10 +39,33 @@ pub fn default_dependency(seed: u64) -> DependencyBuilder {
         .without_metrics()
 }
 
-impl<S: Server> Workload<S> {
-    /// GET requests from one client, with a deadline of 10 s.
-    pub fn new(arrivals: Arrivals, server: S) -> Self {
-        Self { arrivals, server, deadline: Duration::from_secs(10), clients: 1, paused: true }
+impl Workload {
+    /// GET requests from one client to one route, with a deadline of 10 s.
+    pub fn new(arrivals: Arrivals, server: impl Server) -> Self {
+        Self::of(Callers::Independent(arrivals), server)
+    }
+
+    /// The same from a loop, in which each of `workers` takes the next of `jobs` when its last one ends.
+    pub fn looped(workers: usize, jobs: usize, server: impl Server) -> Self {
+        Self::of(Callers::Loop { workers, jobs }, server)
+    }
+
+    fn of(callers: Callers, server: impl Server) -> Self {
+        let server = Mutex::new(server);
+        Self {
+            callers,
+            new_server: Arc::new(move || Box::new(server.lock().unwrap().clone())),
+            route_of: Arc::new(|_, _| 0),
+            deadline: Duration::from_secs(10),
+            clients: 1,
+            paused: true,
+        }
+    }
+
+    /// Picks each call's route, from the time of the call and its [`Attempt::shard`].
+    #[must_use]
+    pub fn routes(self, route_of: impl Fn(f64, f64) -> usize + Send + Sync + 'static) -> Self {
+        Self { route_of: Arc::new(route_of), ..self }
     }
 
     /// Sets how long a caller waits.
@@ -42,7 +74,7 @@ impl<S: Server> Workload<S> {
         Self { deadline: Duration::from_secs_f64(seconds), ..self }
     }
 
-    /// Spreads the calls at random over clients that share no state.
+    /// Spreads the calls, or the workers of a loop, over clients that share no state.
     #[must_use]
     pub fn clients(self, clients: u64) -> Self {
         Self { clients, ..self }
@@ -100,43 +132,88 @@ impl<S: Server> Workload<S> {
             // The calls have a generator to themselves, so they are the same for every client.
             let mut rng = Rng::seed_from_u64(seed);
             let start = Instant::now();
-            let backend = Backend::new(self.server.clone(), rng.random(), start);
+            let state = BackendState { answer: (self.new_server)(), start, attempts: Vec::new() };
+            let backend = Backend(Arc::new(Mutex::new(state)));
             let clients: Vec<_> =
                 (0..self.clients).map(|_| client(backend.clone(), rng.random())).collect();
+            let caller = Arc::new(Caller {
+                route_of: self.route_of.clone(),
+                start,
+                patience,
+                calls: Mutex::default(),
+            });
 
             let mut tasks = Vec::new();
-            for at in self.arrivals.times(&mut rng) {
-                sleep_until(start + Duration::from_secs_f64(at)).await;
-                let client = clients[rng.random_range(0..clients.len())].clone();
-                tasks.push(tokio::spawn(call(client, Route(rng.random()), start, patience)));
+            match self.callers {
+                Callers::Independent(ref arrivals) => {
+                    for at in arrivals.times(&mut rng) {
+                        sleep_until(start + Duration::from_secs_f64(at)).await;
+                        let client = clients[rng.random_range(0..clients.len())].clone();
+                        tasks.push(tokio::spawn(caller.clone().call(client, rng.random())));
+                    }
+                }
+                Callers::Loop { workers, jobs } => {
+                    let jobs: Vec<u64> = (0..jobs).map(|_| rng.random()).collect();
+                    let jobs = Arc::new(Mutex::new(jobs));
+                    for client in clients.iter().cycle().take(workers) {
+                        let (client, caller, jobs) = (client.clone(), caller.clone(), jobs.clone());
+                        let next_job = move || jobs.lock().unwrap().pop();
+                        tasks.push(tokio::spawn(async move {
+                            while let Some(job) = next_job() {
+                                caller.clone().call(client.clone(), job).await;
+                            }
+                        }));
+                    }
+                }
             }
-            let mut calls = Vec::with_capacity(tasks.len());
             for task in tasks {
-                calls.push(task.await.expect("a call panicked"));
+                task.await.expect("a call panicked");
             }
+            let mut calls = std::mem::take(&mut *caller.calls.lock().unwrap());
+            calls.sort_by(|a, b| a.started.total_cmp(&b.started));
             let attempts = std::mem::take(&mut backend.0.lock().unwrap().attempts);
             Record { calls, attempts }
         })
     }
 }
 
-/// Carries [`Attempt::route`] in a request's extensions.
+/// What the server knows about a call. It travels in the request's extensions.
 #[derive(Clone, Copy)]
-struct Route(f64);
+struct Job {
+    seed: u64,
+    shard: f64,
+    route: usize,
+}
 
-async fn call<C, B>(client: C, route: Route, start: Instant, patience: Option<Duration>) -> Call
-where
-    C: Service<Request<String>, Response = Response<B>>,
-{
-    let mut request = Request::new(String::new());
-    request.extensions_mut().insert(route);
-    let started = start.elapsed().as_secs_f64();
-    let is_ok = async { client.oneshot(request).await.is_ok_and(|it| it.status().is_success()) };
-    let succeeded = match patience {
-        Some(patience) => timeout(patience, is_ok).await.unwrap_or(false),
-        None => is_ok.await,
-    };
-    Call { started, ended: start.elapsed().as_secs_f64(), succeeded }
+/// Makes the calls of one run, and keeps their results.
+struct Caller {
+    route_of: Arc<dyn Fn(f64, f64) -> usize + Send + Sync>,
+    start: Instant,
+    patience: Option<Duration>,
+    calls: Mutex<Vec<Call>>,
+}
+
+impl Caller {
+    async fn call<C, B>(self: Arc<Self>, client: C, seed: u64)
+    where
+        C: Service<Request<String>, Response = Response<B>>,
+    {
+        const PATHS: [&str; 8] =
+            ["/users", "/orders", "/search", "/carts", "/prices", "/stock", "/mail", "/reports"];
+        let (started, shard) = (self.start.elapsed().as_secs_f64(), seed as f64 / u64::MAX as f64);
+        let route = (self.route_of)(started, shard);
+        let mut request = Request::new(String::new());
+        *request.uri_mut() = http::Uri::from_static(PATHS[route]);
+        request.extensions_mut().insert(Job { seed, shard, route });
+        let is_ok =
+            async { client.oneshot(request).await.is_ok_and(|it| it.status().is_success()) };
+        let succeeded = match self.patience {
+            Some(patience) => timeout(patience, is_ok).await.unwrap_or(false),
+            None => is_ok.await,
+        };
+        let ended = self.start.elapsed().as_secs_f64();
+        self.calls.lock().unwrap().push(Call { started, ended, succeeded, route });
+    }
 }
 
 /// A modelled [`Server`] as an HTTP service. It notes when each attempt arrives.
@@ -144,17 +221,9 @@ where
 pub struct Backend(Arc<Mutex<BackendState>>);
 
 struct BackendState {
-    answer: Box<dyn FnMut(Attempt) -> Reply + Send>,
+    answer: Answer,
     start: Instant,
     attempts: Vec<f64>,
-}
-
-impl Backend {
-    fn new(mut server: impl Server, seed: u64, start: Instant) -> Self {
-        let mut rng = Rng::seed_from_u64(seed);
-        let answer = Box::new(move |attempt| server(attempt, &mut rng));
-        Self(Arc::new(Mutex::new(BackendState { answer, start, attempts: Vec::new() })))
-    }
 }
 
 impl Service<Request<String>> for Backend {
@@ -167,11 +236,13 @@ impl Service<Request<String>> for Backend {
     }
 
     fn call(&mut self, request: Request<String>) -> Self::Future {
-        let Route(route) = *request.extensions().get().expect("every request has a route");
+        let Job { seed, shard, route } = *request.extensions().get().expect("a job");
+        let retry = request.headers().get("x-retry-attempt").map_or(0, |it| it.as_bytes()[0]);
+        let mut rng = Rng::seed_from_u64(seed ^ u64::from(retry));
         let mut state = self.0.lock().unwrap();
         let at = state.start.elapsed().as_secs_f64();
         state.attempts.push(at);
-        let reply = (state.answer)(Attempt { at, route });
+        let reply = (state.answer)(Attempt { at, shard, route }, &mut rng);
         let latency = sleep(Duration::try_from_secs_f64(reply.after).unwrap_or(Duration::MAX));
         Box::pin(async move {
             latency.await;
@@ -185,5 +256,11 @@ impl Service<Request<String>> for Backend {
 impl std::fmt::Debug for Backend {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Backend").finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Workload {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Workload").finish_non_exhaustive()
     }
 }

@@ -7,22 +7,20 @@ use stormbreak_core::internal::Time;
 /// A request that can never succeed fails each time it is tried, so only its first failure is
 /// evidence of an outage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)] // Leaves no padding in a `Ticket`, which is copied for every attempt.
-pub enum AttemptKind {
+pub(crate) enum AttemptKind {
     /// The request has not been tried before.
-    First = 0,
-    /// A retry within the same call. It is rejected unless the breaker is closed.
-    Retry = 1,
+    First,
+    /// A retry within the same call. It is rejected while its route is held back.
+    Retry,
     /// The first attempt of a call that is itself a repeat: the work for a redelivered message, or
     /// for a caller's retry.
-    Repeat = 2,
+    Repeat,
 }
 
 impl AttemptKind {
     /// The kind of a call's next attempt, when the call has already sent `attempts_sent` and its
     /// caller is on retry number `caller_attempt`.
-    #[inline]
-    pub fn new(attempts_sent: u32, caller_attempt: u32) -> Self {
+    pub(crate) fn new(attempts_sent: u32, caller_attempt: u32) -> Self {
         match (attempts_sent, caller_attempt) {
             (0, 0) => Self::First,
             (0, _) => Self::Repeat,
@@ -33,27 +31,33 @@ impl AttemptKind {
 
 /// Permission to send one attempt.
 #[derive(Clone, Copy, Debug)]
-pub struct Ticket {
-    /// The generation changes with the breaker's state. An outcome is ignored if the generation has
-    /// changed since its attempt was admitted.
+pub(crate) struct Ticket {
+    /// The breaker's generation when it gave the ticket out.
     pub(crate) generation: u64,
-    /// The probe's number, or 0 for an ordinary attempt.
-    pub(crate) probe: u32,
     pub(crate) kind: AttemptKind,
+    /// The attempt was let through to find out whether the dependency is back.
+    pub(crate) is_probe: bool,
+    /// The number of the run of failures that is waiting for this attempt's outcome, or 0.
+    pub(crate) witness_of: u64,
 }
 
 impl Ticket {
+    pub(crate) fn new(generation: u64, kind: AttemptKind) -> Self {
+        Self { generation, kind, is_probe: false, witness_of: 0 }
+    }
+
+    /// Whether the machine must hear of the attempt's end, whatever that is.
     #[inline]
-    pub(crate) fn is_probe(self) -> bool {
-        self.probe != 0
+    pub(crate) fn is_awaited(self) -> bool {
+        self.is_probe || self.witness_of != 0
     }
 }
 
-/// An attempt that failed.
+/// An attempt that has ended.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Failure {
+pub(crate) struct Ended {
     pub(crate) ticket: Ticket,
-    pub(crate) sent_at: Time,
-    /// It got no answer in time, as opposed to an answer that was an error.
-    pub(crate) timed_out: bool,
+    pub(crate) sent: Time,
+    /// It got no answer in at least half of its allowed time.
+    pub(crate) used_its_time: bool,
 }

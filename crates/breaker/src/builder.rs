@@ -8,8 +8,6 @@ use crate::settings::{Settings, Streak};
 use crate::{BreakerChange, CircuitBreaker};
 use stormbreak_core::internal::{Listener, Listeners};
 
-const MAX_PROBES: u32 = 1024;
-
 /// Builds a [`CircuitBreaker`]. The [crate's page](crate#settings) explains the defaults, and which
 /// of them each setting replaces.
 #[derive(Clone, Default)]
@@ -55,11 +53,11 @@ impl CircuitBreakerBuilder {
         self
     }
 
-    /// Rejects every attempt for a fixed period after opening, instead of probing steadily. This
-    /// sets the first period. Jitter takes up to a quarter off each one.
+    /// Waits a fixed period before each probe, in place of a fraction of a second. This sets the
+    /// first period. Jitter takes up to a quarter off each one.
     ///
-    /// When the period ends, a few [probes](Self::probes) are let through. The first of them to
-    /// succeed starts the ramp, and the first to fail starts another period.
+    /// When the period ends, one probe is let through. Its success starts the ramp, and its failure
+    /// starts another period.
     pub fn open_for(mut self, period: Duration) -> Self {
         self.settings.open_periods.get_or_insert_default().first = nanos(period);
         self
@@ -72,25 +70,11 @@ impl CircuitBreakerBuilder {
         self
     }
 
-    /// How many probes may be out at once after an [open period](Self::open_for), from 1 to 1,024.
-    /// Setting this turns fixed open periods on.
-    pub fn probes(mut self, probes: u32) -> Self {
-        self.settings.open_periods.get_or_insert_default().probes = probes;
-        self
-    }
-
-    /// How long an unanswered probe counts toward the limit on [probes](Self::probes). Its answer
-    /// still counts if it comes later. Setting this turns fixed open periods on.
-    pub fn probe_lease(mut self, lease: Duration) -> Self {
-        self.settings.open_periods.get_or_insert_default().probe_lease = nanos(lease);
-        self
-    }
-
-    /// Goes from a successful probe to full traffic in this fixed time, instead of as fast as
-    /// successes come back. Zero closes the breaker at once.
+    /// How long the breaker takes to go from a good probe to full traffic; 300 ms by default. Zero
+    /// closes it at once.
     ///
-    /// The three thirds of the time admit 10%, 25% and 50% of calls. Ten calls a second are always
-    /// admitted, so a quiet client does not notice the ramp.
+    /// The three thirds of the time admit an eighth, a quarter and a half of the calls. Twenty calls a
+    /// second are always admitted, so a quiet client does not notice the ramp.
     pub fn ramp(mut self, ramp: Duration) -> Self {
         self.settings.ramp = Some(nanos(ramp));
         self
@@ -123,8 +107,8 @@ impl CircuitBreakerBuilder {
     /// Changes that different threads make can arrive out of order. A panic in the listener is caught,
     /// and does not reach the call that caused the change.
     ///
-    /// Steady probes are not reported as changes: to a listener, the breaker is open until a probe
-    /// succeeds.
+    /// Probes are not reported as changes: to a listener, the breaker is open until the ramp
+    /// starts.
     pub fn on_change(mut self, listener: impl Fn(&BreakerChange) + Send + Sync + 'static) -> Self {
         self.listeners.push(Arc::new(listener));
         self
@@ -158,8 +142,6 @@ impl CircuitBreakerBuilder {
         require(counts_failures, "streak", "must count at least 1 failure")?;
         require(periods.first > 0, "open_for", POSITIVE)?;
         require(periods.longest() >= periods.first, "max_open_for", "must be at least `open_for`")?;
-        require((1..=MAX_PROBES).contains(&periods.probes), "probes", "must be from 1 to 1024")?;
-        require(periods.probe_lease > 0, "probe_lease", POSITIVE)?;
         require(settings.max_scopes > 0, "max_scopes", POSITIVE)?;
         Ok(settings)
     }

@@ -4,10 +4,11 @@ use std::ops::Deref;
 use std::task::Waker;
 
 use stormbreak_core::control::{AfterBody, AttemptEnd, AttemptStart, Control, Health, Turn};
-use stormbreak_core::internal::{Local, Striped, TimeLimit, Verdict, nanos};
+use stormbreak_core::evidence::Waiter;
+use stormbreak_core::internal::{Local, Striped, Verdict};
 use stormbreak_core::{Rejection, Route};
 
-use crate::attempt::{AttemptKind, Ticket};
+use crate::attempt::Ticket;
 use crate::circuit::Circuit;
 
 /// A circuit, reached through the shared pointer `P`.
@@ -32,67 +33,70 @@ impl Share for Local<Circuit> {
     }
 }
 
-fn time_of(end: &AttemptEnd) -> TimeLimit {
-    TimeLimit::call(end.sent_at(), nanos(end.allowed())).within(end.ends_at())
+/// An attempt's ticket, or its place among the calls that wait for one.
+#[derive(Debug, Default)]
+pub struct Permit {
+    ticket: Option<Ticket>,
+    waiter: Option<Waiter>,
 }
 
 impl<P: Deref<Target = Circuit> + Share> Control for BreakerControl<P> {
-    type Permit = Ticket;
+    type Permit = Permit;
 
     #[inline]
-    fn admit(&self, attempt: &AttemptStart) -> Result<Ticket, Rejection> {
-        let kind = AttemptKind::new(attempt.earlier_attempts(), attempt.caller_attempt());
-        self.0.admit(attempt.now(), kind)
+    fn admit(&self, _attempt: &AttemptStart) -> Result<Permit, Rejection> {
+        Ok(Permit::default())
     }
 
     #[inline]
-    fn turn(&self, ticket: &mut Ticket, attempt: &AttemptStart, _waker: &Waker) -> Turn {
-        if !self.0.honors(*ticket) {
-            match self.admit(attempt) {
-                Ok(new) => *ticket = new,
-                Err(rejection) => return Turn::Never(rejection),
+    fn turn(&self, permit: &mut Permit, attempt: &AttemptStart, _waker: &Waker) -> Turn {
+        if let Some(outdated) = permit.ticket.take_if(|ticket| !self.0.honors(*ticket)) {
+            self.0.release(outdated);
+        }
+        if permit.ticket.is_none() {
+            match self.0.admit(attempt, &mut permit.waiter) {
+                Ok(ticket) => *permit = Permit { ticket: Some(ticket), waiter: None },
+                Err(turn) => return turn,
             }
         }
         Turn::Now
     }
 
     #[inline]
-    fn record(&self, ticket: Ticket, end: &AttemptEnd) {
-        if end.hung_up() {
-            self.0.hung_up(ticket, &time_of(end));
-        } else {
-            self.0.record(ticket, end.health(), &time_of(end));
+    fn record(&self, permit: Permit, end: &AttemptEnd) {
+        if let Some(ticket) = permit.ticket {
+            self.0.record(ticket, end);
         }
     }
 
     /// A probe succeeds at once, because a stream can last for hours and its headers already show that
     /// the dependency is up.
-    fn record_headers(&self, ticket: Ticket, end: &AttemptEnd) -> Option<AfterBody> {
-        if ticket.is_probe() {
-            self.0.record(ticket, Health::Success, &time_of(end));
+    fn record_headers(&self, permit: Permit, end: &AttemptEnd) -> Option<AfterBody> {
+        let ticket = permit.ticket?;
+        if ticket.is_probe {
+            self.0.record(ticket, end);
             return None;
         }
-        // The ramp does not wait for bodies either.
-        if !self.0.is_closed() {
-            self.0.try_note_success(end.sent_at());
-        }
-        let breaker = BreakerControl(self.0.share());
+        let circuit = self.0.share();
         Some(Box::new(move |end| {
             let Verdict { health, marked, transient, .. } = end.outcome().into();
             if health == Health::Neutral && !marked && !transient {
-                breaker.0.answered(ticket, end.sent_at());
+                circuit.answered(ticket, end, false);
+            } else {
+                circuit.record(ticket, end);
             }
-            breaker.record(ticket, end);
         }))
     }
 
     #[inline]
-    fn release(&self, ticket: Ticket) {
-        self.0.release(ticket);
+    fn release(&self, permit: Permit) {
+        if let Some(ticket) = permit.ticket {
+            self.0.release(ticket);
+        }
     }
 
     #[inline]
-    fn blocks_retries(&self, _route: Route) -> bool {
-        !self.0.is_closed()
+    fn blocks_retries(&self, route: Route) -> bool {
+        self.0.holds_back(route)
     }
 }

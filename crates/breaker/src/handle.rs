@@ -58,8 +58,7 @@ impl CircuitBreaker {
     /// During an outage it is [`Open`](BreakerState::Open) between probes, and
     /// [`HalfOpen`](BreakerState::HalfOpen) whenever the next call would be a probe.
     pub fn state(&self) -> BreakerState {
-        let now = Time::now();
-        self.circuit.update(now, |machine| machine.state(now))
+        self.circuit.update(|machine, now| machine.state(now))
     }
 
     /// A builder with this breaker's settings, but without its listeners and its seed.
@@ -100,8 +99,8 @@ impl CircuitBreaker {
     fn command(&self, forced_open: bool) {
         let flag = self.family.as_ref().map(|family| &family.is_forced_open);
         flag.inspect(|flag| flag.store(forced_open, Ordering::SeqCst));
-        let command = if forced_open { Machine::force_open } else { Machine::reset };
-        self.circuits().for_each(|circuit| circuit.update(Time::now(), command));
+        let command = |machine: &mut Machine, now| machine.start_over(forced_open, now);
+        self.circuits().for_each(|circuit| circuit.update(command));
         // A listener or another thread may have given the opposite command meanwhile, and the loop
         // above may have overwritten some of its work.
         if flag.is_some_and(|flag| flag.load(Ordering::SeqCst) != forced_open) {
@@ -126,12 +125,11 @@ impl CircuitBreaker {
             let mut machine =
                 Machine::new(*family.settings.lock(), family.jitter.clone(), Time::now());
             if family.is_forced_open.load(Ordering::SeqCst) {
-                machine.force_open();
+                machine.start_over(true, Time::now());
             }
             Circuit::new(machine, self.circuit.listeners.clone(), Some(name))
         };
-        let circuit =
-            family.scopes.get(name, create, |circuit| circuit.is_forgettable(Time::now()));
+        let circuit = family.scopes.get(name, create, |circuit| circuit.is_forgettable());
         Self { circuit, family: None }
     }
 

@@ -4,14 +4,14 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use stormbreak_core::control;
-use stormbreak_core::internal::{Guard, Local, Time, nanos};
+use stormbreak_core::internal::{Guard, Local, nanos};
 use stormbreak_core::{Classify, ErrorMode, KeepError, Rejection, WrapError};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::CircuitBreaker;
 use crate::circuit::Circuit;
 use crate::control::BreakerControl;
+use crate::{BreakerState, CircuitBreaker};
 
 /// The future of [`CircuitBreakerService`].
 pub type ResponseFuture<S, Req, F, C, M> =
@@ -136,13 +136,14 @@ where
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
-        let circuit = self.layer.breaker.circuit();
-        self.guard.is_unready =
-            !self.layer.scoped && !circuit.is_closed() && circuit.is_open(Time::now());
-        if self.guard.is_unready {
-            return Poll::Ready(Ok(()));
-        }
-        self.guard.inner.poll_ready(cx).map_err(M::inner)
+        let readiness = self.guard.inner.poll_ready(cx).map_err(M::inner);
+        // The inner service is asked first, because the call may be for a route that is healthy.
+        let breaker = &self.layer.breaker;
+        self.guard.is_unready = readiness.is_pending()
+            && !self.layer.scoped
+            && !breaker.circuit().is_closed()
+            && matches!(breaker.state(), BreakerState::Open | BreakerState::ForcedOpen);
+        if self.guard.is_unready { Poll::Ready(Ok(())) } else { readiness }
     }
 
     fn call(&mut self, request: Req) -> Self::Future {

@@ -32,10 +32,11 @@
 //! all three of these hold:
 //!
 //! - Too many calls in a row have failed for chance to explain it. That is 10 calls for a dependency
-//!   that is usually healthy, about 40 for one that has lately failed 80% of them, and never more
-//!   than 1,000. A request counts once, however often it is retried or redelivered.
-//! - The failed attempts were sent over at least 1 s, and did not all come back as errors at once.
-//! - At least 95% of the calls that were sent in that time have failed, or the failures are timeouts.
+//!   that is usually healthy, about 60 for one that has lately failed 80% of them, and never more
+//!   than 1,000. Calls are ordered by when they were sent, and a request counts once, however often
+//!   it is retried or redelivered.
+//! - The failures have gone on for at least 1 s.
+//! - None of the calls that were sent in that time is still pending, or the failures are timeouts.
 //!   Errors tend to come back sooner than successes, so a pending attempt is not taken for a failure.
 //!
 //! One breaker serves every caller, so only the dependency's own faults count. A timeout, or a caller
@@ -44,9 +45,18 @@
 //!
 //! # While it is open
 //!
-//! Calls are rejected at once, except for about one in 25, which is sent as a *probe*. There are at
-//! least 2 and at most 10 probes a second, on average. A request that has failed before is used as a
-//! probe only if no other comes within 250 ms. Retries are rejected until the breaker is closed.
+//! It holds back only the [routes](stormbreak_core::Route) that have failed three times in a row.
+//! Calls on other routes go through, and their successes do not close it. After 64 routes have failed,
+//! all further ones are treated as one.
+//!
+//! Calls that are held back are rejected at once, except for about one in 25, which is sent as a
+//! *probe*. There are at least 2 and at most 10 probes a second, and up to 4 more go to failing routes
+//! that would otherwise get none. A request that has failed before is used as a probe only if no other
+//! comes within 250 ms. Retries are rejected.
+//!
+//! A loop waits. When rejections come four times faster than calls ever did, they are causing those
+//! calls. From then on, about as many calls as were in flight wait for the breaker, each for up to 90%
+//! of its time, or 30 s if it has no deadline.
 //!
 //! If a probe has been due for 500 ms and no call has come, the outage may have ended unseen. All the
 //! calls that come next are let through, until one succeeds or they show that the dependency is
@@ -54,22 +64,21 @@
 //!
 //! # How it closes
 //!
-//! A successful probe starts the *ramp*, which admits an eighth of the calls, then a quarter, then a
-//! half, and then closes the breaker. Each step lasts until one of its calls has succeeded, and at
-//! least 100 ms. Twenty calls a second are always admitted, and a pause of 100 ms in the calls ends
-//! the ramp.
+//! The *ramp* starts when a probe succeeds, or has been pending four times as long as the failures
+//! took. It admits an eighth of the calls, then a quarter, then a half, for 100 ms each, and then the
+//! breaker is closed. Until a call has succeeded, a run of failures opens it again at once.
 //!
 //! # Settings
 //!
-//! Each of the first four rows is off until you set one of its values. The others in the same row
-//! then have the defaults shown.
+//! Each of the first three rows is off until you set one of its values. The other in the same row
+//! then has the default shown. With either of the first two, one failure is enough to hold a route back.
 //!
 //! | settings | defaults | effect |
 //! |---|---|---|
 //! | [`failure_ratio`](CircuitBreakerBuilder::failure_ratio), [`min_attempts`](CircuitBreakerBuilder::min_attempts) | 0.5, 100 | also opens when that share of attempts fails |
 //! | [`streak`](CircuitBreakerBuilder::streak) | | opens on a fixed number of failures in a row, in place of the rule above |
-//! | [`open_for`](CircuitBreakerBuilder::open_for), [`max_open_for`](CircuitBreakerBuilder::max_open_for), [`probes`](CircuitBreakerBuilder::probes), [`probe_lease`](CircuitBreakerBuilder::probe_lease) | 1 s, 5 s, 3, 2 s | stays open for fixed periods, in place of steady probes |
-//! | [`ramp`](CircuitBreakerBuilder::ramp) | | takes a fixed time from a successful probe to full traffic |
+//! | [`open_for`](CircuitBreakerBuilder::open_for), [`max_open_for`](CircuitBreakerBuilder::max_open_for) | 1 s, 5 s | waits a fixed period before each probe |
+//! | [`ramp`](CircuitBreakerBuilder::ramp) | 300 ms | the time from a good probe to full traffic |
 //! | [`window`](CircuitBreakerBuilder::window) | 10 s | how long failures are remembered |
 //! | [`max_scopes`](CircuitBreakerBuilder::max_scopes) | 1,024 | how many scopes are kept |
 //!

@@ -4,8 +4,7 @@
 use std::fmt::DebugStruct;
 use std::time::Duration;
 
-pub(crate) const MILLISECOND: u64 = 1_000_000;
-pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
+use stormbreak_core::evidence::SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -16,9 +15,9 @@ pub(crate) struct Settings {
     pub(crate) ratio: Option<Ratio>,
     /// Replaces the default reason to open.
     pub(crate) streak: Option<Streak>,
-    /// Replaces steady probing.
+    /// Fixed gaps between the probes.
     pub(crate) open_periods: Option<OpenPeriods>,
-    /// The length of a timed ramp, which replaces the ramp that follows successes.
+    /// The length of the ramp.
     pub(crate) ramp: Option<u64>,
 }
 
@@ -37,6 +36,16 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whether the program has chosen a reason to open.
+    pub(crate) fn has_thresholds(&self) -> bool {
+        self.ratio.is_some() || self.streak.is_some()
+    }
+
+    /// A program that sets the open periods or the ramp never wants all its calls let in at once.
+    pub(crate) fn may_skip_ramp(&self) -> bool {
+        self.open_periods.is_none() && self.ramp.is_none_or(|length| length == 0)
+    }
+
     /// Adds the settings that are in effect to `fields`, under the names of the builder's methods.
     pub(crate) fn describe(&self, fields: &mut DebugStruct<'_, '_>) {
         let time = Duration::from_nanos;
@@ -53,9 +62,6 @@ impl Settings {
         if let Some(periods) = self.open_periods {
             fields.field("open_for", &time(periods.first));
             fields.field("max_open_for", &time(periods.longest()));
-            fields
-                .field("probes", &periods.probes)
-                .field("probe_lease", &time(periods.probe_lease));
         }
         if let Some(ramp) = self.ramp {
             fields.field("ramp", &time(ramp));
@@ -85,8 +91,6 @@ pub(crate) struct Streak {
 pub(crate) struct OpenPeriods {
     pub(crate) first: u64,
     pub(crate) max: Option<u64>,
-    pub(crate) probes: u32,
-    pub(crate) probe_lease: u64,
 }
 
 impl OpenPeriods {
@@ -97,6 +101,6 @@ impl OpenPeriods {
 
 impl Default for OpenPeriods {
     fn default() -> Self {
-        Self { first: SECOND, max: None, probes: 3, probe_lease: 2 * SECOND }
+        Self { first: SECOND, max: None }
     }
 }

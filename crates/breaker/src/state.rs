@@ -6,11 +6,11 @@ use std::fmt;
 pub enum BreakerState {
     /// Every attempt is let through.
     Closed,
-    /// Every attempt is rejected, until it is time for a probe.
+    /// Attempts on the routes that are failing are rejected, until it is time for a probe.
     Open,
     /// It is time for a probe: a call is let through to find out whether the dependency is back.
     HalfOpen,
-    /// A probe has succeeded, and a growing share of calls is let through.
+    /// The dependency seems to be back, and a growing share of calls is let through.
     Ramping,
     /// Every attempt is rejected, until [`reset`](crate::CircuitBreaker::reset).
     ForcedOpen,

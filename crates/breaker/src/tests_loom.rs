@@ -5,26 +5,30 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use loom::thread::{JoinHandle, spawn};
-use stormbreak_core::internal::{Health, Time, TimeLimit, nanos};
+use stormbreak_core::control::{AttemptEnd, AttemptStart};
+use stormbreak_core::internal::{Frame, Health, Time, TimeLimit, Verdict, nanos};
+use stormbreak_core::{Outcome, Route};
 
 use crate::BreakerState::{Closed, Open};
-use crate::attempt::{AttemptKind, Ticket};
+use crate::attempt::Ticket;
 use crate::{CircuitBreaker, CircuitBreakerBuilder};
 
 /// No period ends by the real clock during a model.
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn hair_trigger() -> CircuitBreakerBuilder {
-    let builder = CircuitBreaker::builder().min_attempts(1).probes(1).seed(1);
-    builder.window(HOUR).open_for(HOUR).probe_lease(HOUR).ramp(HOUR)
+    CircuitBreaker::builder().min_attempts(1).seed(1).window(HOUR).open_for(HOUR).ramp(HOUR)
 }
 
-fn admit(breaker: &CircuitBreaker, now: Time) -> Option<Ticket> {
-    breaker.circuit().admit(now, AttemptKind::First).ok()
+fn admit(breaker: &CircuitBreaker) -> Option<Ticket> {
+    let attempt = AttemptStart::new(TimeLimit::call(Time::now(), 1), &Frame::EMPTY, false);
+    breaker.circuit().admit(&attempt, &mut None).ok()
 }
 
 fn record(breaker: &CircuitBreaker, ticket: Option<Ticket>, health: Health) {
-    breaker.circuit().record(ticket.unwrap(), health, &TimeLimit::call(Time::now(), nanos(HOUR)));
+    let verdict = Verdict { health, ..Outcome::success().into() };
+    let end = AttemptEnd::new(TimeLimit::call(Time::now(), nanos(HOUR)), verdict, Route::default());
+    breaker.circuit().record(ticket.unwrap(), &end);
 }
 
 fn on_a_thread<T: 'static>(
@@ -38,11 +42,15 @@ fn on_a_thread<T: 'static>(
 #[test]
 fn one_of_the_callers_at_the_end_of_the_open_period_probes() {
     loom::model(|| {
+        // loom's threads share one real thread, and so this runtime's clock.
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        let _entered = runtime.enter();
         let breaker = hair_trigger().build().unwrap();
-        record(&breaker, admit(&breaker, Time::now()), Health::Failure);
-        let later = Time::now().plus(nanos(HOUR));
-        let other = on_a_thread(&breaker, move |breaker| admit(breaker, later).is_some());
-        assert_ne!(admit(&breaker, later).is_some(), other.join().unwrap());
+        record(&breaker, admit(&breaker), Health::Failure);
+        runtime.block_on(tokio::time::advance(HOUR));
+        let other = on_a_thread(&breaker, |breaker| admit(breaker).is_some());
+        assert_ne!(admit(&breaker).is_some(), other.join().unwrap());
     });
 }
 
@@ -58,12 +66,12 @@ fn racing_failures_open_it_once_and_the_listener_may_read_it() {
                 heard.fetch_add(1, Ordering::Relaxed);
             });
         breaker.subscribe(&"model".into(), &listener);
-        let [first, second] = [(); 2].map(|()| admit(&breaker, Time::now()));
+        let [first, second] = [(); 2].map(|()| admit(&breaker));
         let other = on_a_thread(&breaker, move |breaker| record(breaker, first, Health::Failure));
         record(&breaker, second, Health::Failure);
         other.join().unwrap();
         assert_eq!(changes.load(Ordering::Relaxed), 1);
-        assert!(admit(&breaker, Time::now()).is_none());
+        assert!(admit(&breaker).is_none());
     });
 }
 
@@ -71,7 +79,7 @@ fn racing_failures_open_it_once_and_the_listener_may_read_it() {
 fn failure_that_races_a_reset_leaves_it_closed() {
     loom::model(|| {
         let breaker = hair_trigger().build().unwrap();
-        let ticket = admit(&breaker, Time::now());
+        let ticket = admit(&breaker);
         let other = on_a_thread(&breaker, move |breaker| record(breaker, ticket, Health::Failure));
         breaker.reset();
         other.join().unwrap();
@@ -85,7 +93,7 @@ fn failure_that_races_a_reset_leaves_it_closed() {
 fn success_that_races_a_failure_is_counted_once() {
     loom::model(|| {
         let breaker = hair_trigger().min_attempts(3).build().unwrap();
-        let [good, bad, last] = [(); 3].map(|()| admit(&breaker, Time::now()));
+        let [good, bad, last] = [(); 3].map(|()| admit(&breaker));
         let other = on_a_thread(&breaker, move |breaker| record(breaker, good, Health::Success));
         record(&breaker, bad, Health::Failure);
         other.join().unwrap();

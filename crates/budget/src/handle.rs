@@ -7,6 +7,7 @@ use stormbreak_core::internal::sync::{AtomicU64, Mutex, Ordering};
 use stormbreak_core::internal::{Allowance, Budget, Receipt, Tally, Time};
 
 use crate::RetryBudgetBuilder;
+use crate::floor::Floor;
 use crate::ledger::Ledger;
 use crate::settings::{Settings, share};
 
@@ -25,6 +26,7 @@ pub(crate) struct Shared {
     /// When the window's current slot ends. It is copied from the ledger, so that a call can tell
     /// without the lock whether the window has to move on.
     slot_ends: AtomicU64,
+    floor: Floor,
     ledger: Mutex<Ledger>,
     /// Code that needs both locks takes the ledger's first.
     #[cfg(feature = "fleet")]
@@ -42,6 +44,7 @@ impl RetryBudget {
         Self(Arc::new(Shared {
             calls: Tally::default(),
             slot_ends: AtomicU64::new(ledger.slot_ends().0),
+            floor: Floor::new(),
             ledger: Mutex::new(ledger),
             #[cfg(feature = "fleet")]
             share: std::sync::OnceLock::new(),
@@ -87,6 +90,13 @@ impl RetryBudget {
     pub fn count_call(&self, now: Time) {
         self.0.count_call(now);
     }
+
+    /// Hears that a call has succeeded, which brings the floor back.
+    #[doc(hidden)]
+    #[inline]
+    pub fn call_succeeded(&self) {
+        self.0.call_ended(true);
+    }
 }
 
 impl Shared {
@@ -97,6 +107,18 @@ impl Shared {
     fn catch_up(&self, ledger: &mut Ledger, now: Time) {
         ledger.catch_up(self.calls.sum(), now);
         self.slot_ends.store(ledger.slot_ends().0, Ordering::Relaxed);
+    }
+
+    fn decide(&self, now: Time, longest_delay: u64, may_be_queued: bool) -> Option<Receipt> {
+        let mut ledger = self.ledger.lock();
+        self.catch_up(&mut ledger, now);
+        let has_floor = ledger.settings().has_raised_floor()
+            || self.floor.applies(may_be_queued, || ledger.is_lucky(now));
+        #[cfg(feature = "fleet")]
+        if let Some(share) = self.share.get() {
+            return share.lock().grant(ledger.allows_now(has_floor), now).then(|| ledger.record());
+        }
+        ledger.grant(now, longest_delay, has_floor)
     }
 
     #[cold]
@@ -117,13 +139,16 @@ impl Allowance for Shared {
     }
 
     fn grant(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        let mut ledger = self.ledger.lock();
-        self.catch_up(&mut ledger, now);
-        #[cfg(feature = "fleet")]
-        if let Some(share) = self.share.get() {
-            return share.lock().grant(ledger.allows_now(), now).then(|| ledger.record());
-        }
-        ledger.grant(now, longest_delay)
+        self.decide(now, longest_delay, false)
+    }
+
+    fn grant_after_timeout(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
+        self.decide(now, longest_delay, true)
+    }
+
+    #[inline]
+    fn call_ended(&self, succeeded: bool) {
+        self.floor.call_ended(succeeded);
     }
 
     fn refund(&self, receipt: Receipt) {

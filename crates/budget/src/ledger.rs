@@ -1,5 +1,8 @@
 //! The budget's arithmetic. It reads no clock and takes no lock.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use stormbreak_core::evidence::SECOND;
 use stormbreak_core::internal::{Receipt, Time, Window};
 
 use crate::settings::{Settings, TOKEN};
@@ -22,6 +25,7 @@ pub(crate) struct Ledger {
     /// Tokens that were promised to delayed retries. Calls pay for these before they fill the bucket.
     debt: u128,
     calls_seen: u64,
+    created: Time,
 }
 
 impl Ledger {
@@ -33,6 +37,7 @@ impl Ledger {
             bucket: 0,
             debt: 0,
             calls_seen: 0,
+            created: now,
         }
     }
 
@@ -56,6 +61,11 @@ impl Ledger {
     /// The first call of each slot comes here before it is counted, so the new calls all belong to
     /// the slot that was current until now.
     pub(crate) fn catch_up(&mut self, calls_so_far: u64, now: Time) {
+        // Each paused runtime has a clock of its own, and the window would never move on one that is
+        // behind. A smaller step back can be a thread that was slow to take the lock.
+        if self.slot_ends().since(now) > slot_span(self.settings).saturating_add(SECOND) {
+            *self = Self { calls_seen: self.calls_seen, ..Self::new(self.settings, now) };
+        }
         let new_calls = calls_so_far.saturating_sub(self.calls_seen);
         self.calls_seen += new_calls;
         for window in [&mut self.window, &mut self.recent] {
@@ -69,8 +79,13 @@ impl Ledger {
     }
 
     /// Grants a retry for now if it can, or else for at most `longest_delay` later.
-    pub(crate) fn grant(&mut self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        if self.allows_now() {
+    pub(crate) fn grant(
+        &mut self,
+        now: Time,
+        longest_delay: u64,
+        has_floor: bool,
+    ) -> Option<Receipt> {
+        if self.allows_now(has_floor) {
             return Some(self.record());
         }
         if 2 * self.cost_with_one_more_retry() > self.earned_by(self.calls()) {
@@ -87,10 +102,18 @@ impl Ledger {
     }
 
     /// Whether a retry may be sent with no delay.
-    pub(crate) fn allows_now(&self) -> bool {
-        let under_floor = self.retries() < self.settings.floor;
+    pub(crate) fn allows_now(&self, has_floor: bool) -> bool {
+        let under_floor = has_floor && self.retries() < self.settings.floor;
         let within_ratio = self.cost_with_one_more_retry() <= self.earned_by(self.calls());
         under_floor || within_ratio && self.bucket >= TOKEN
+    }
+
+    /// True with the ratio's probability. The draw is a hash of the ledger's age, so that a test on a
+    /// paused clock can be repeated.
+    pub(crate) fn is_lucky(&self, now: Time) -> bool {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let draw = hasher.hash_one((now.since(self.created), self.calls_seen));
+        u128::from(draw) % TOKEN < self.settings.ratio
     }
 
     /// Counts a retry that this ledger or a fleet has granted with no delay.

@@ -20,8 +20,7 @@
 //! # How it decides
 //!
 //! Each call earns `ratio` retries. What the calls of the last window have earned is the window's
-//! *allowance*, and a retry beyond it is refused. The exception is the *floor*: a few retries in each
-//! window are always granted.
+//! *allowance*, and a retry beyond it is refused. The exception is the [floor](#the-floor).
 //!
 //! If that were all, a healthy client would save up a whole allowance and spend it in the first
 //! second of an outage. So earnings also go into a token bucket that holds only a small share of
@@ -32,6 +31,19 @@
 //! adding to the load of any one second. The retry is refused instead if it would wait longer than
 //! `max_delay` or than half of its call's remaining time. It is also refused once half of the
 //! allowance is spent: the failure is then no blip, and the caller is better off with a quick answer.
+//!
+//! # The floor
+//!
+//! A quiet client earns too little to retry even a rare failure, so each window also allows a few
+//! retries: the *floor*. Every instance has its own, and two rules keep a fleet's from adding up:
+//!
+//! - Once a call has asked for a retry and failed anyway, the floor is gone until a call succeeds.
+//! - After a timeout elsewhere, such as a 504, the work may still be queued. The floor then grants a
+//!   retry only at random, with the ratio's probability. That does not apply to your own attempt
+//!   timeout, or before the client's first call has ended.
+//!
+//! Both need to know how calls end. With tower's own `Retry` or a `RedeliveryLayer`, the floor returns
+//! in each window. So does a floor that you have raised above the default.
 //!
 //! # The promise
 //!
@@ -59,6 +71,7 @@
 
 #[cfg(feature = "fleet")]
 mod fleet;
+mod floor;
 mod handle;
 mod layer;
 mod ledger;

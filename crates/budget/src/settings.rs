@@ -8,6 +8,7 @@ use crate::RetryBudget;
 /// One retry. The ledger counts in billionths of a retry, because a sum of floats would drift.
 pub(crate) const TOKEN: u128 = 1_000_000_000;
 
+const DEFAULT_FLOOR: u32 = 3;
 const DEFAULT_BURST: f64 = 0.05;
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(2);
 
@@ -25,6 +26,11 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// A program that raises the floor wants those retries, whatever has failed before.
+    pub(crate) fn has_raised_floor(self) -> bool {
+        self.floor > DEFAULT_FLOOR.into()
+    }
+
     pub(crate) fn into_builder(self) -> RetryBudgetBuilder {
         RetryBudgetBuilder {
             ratio: share(self.ratio),
@@ -60,7 +66,7 @@ impl Default for RetryBudgetBuilder {
         Self {
             ratio: 0.1,
             window: Duration::from_secs(10),
-            floor: 3,
+            floor: DEFAULT_FLOOR,
             burst: None,
             max_delay: None,
             #[cfg(feature = "fleet")]
@@ -82,8 +88,8 @@ impl RetryBudgetBuilder {
     }
 
     /// How many retries each window allows however few calls there were, so that a quiet client can
-    /// retry. Every instance of a service has its own floor, so many quiet instances together can
-    /// exceed the ratio.
+    /// retry. The [crate's page](crate#the-floor) says when it applies. A floor above the default of 3
+    /// always does, so many quiet instances together can then exceed the ratio.
     pub fn floor(self, retries: u32) -> Self {
         Self { floor: retries, ..self }
     }

@@ -15,6 +15,14 @@ pub trait Allowance: Debug + RefUnwindSafe + Send + Sync {
     /// `longest_delay` nanoseconds from `now`.
     fn grant(&self, now: Time, longest_delay: u64) -> Option<Receipt>;
 
+    /// The same for a retry after a timeout elsewhere, such as a 504, whose work may still be queued.
+    fn grant_after_timeout(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
+        self.grant(now, longest_delay)
+    }
+
+    /// Hears that a call has succeeded, or that one which asked for a retry has failed anyway.
+    fn call_ended(&self, _succeeded: bool) {}
+
     /// Takes back a grant that was not used.
     fn refund(&self, receipt: Receipt);
 }
@@ -46,6 +54,12 @@ impl Budget {
     /// Asks for one retry, which can be put off by at most `longest_delay` nanoseconds.
     pub fn grant(self, now: Time, longest_delay: u64) -> Option<Grant> {
         let receipt = self.0.grant(now, longest_delay)?;
+        Some(Grant { budget: self, receipt, sent: false })
+    }
+
+    /// See [`Allowance::grant_after_timeout`].
+    pub fn grant_after_timeout(self, now: Time, longest_delay: u64) -> Option<Grant> {
+        let receipt = self.0.grant_after_timeout(now, longest_delay)?;
         Some(Grant { budget: self, receipt, sent: false })
     }
 }

@@ -29,11 +29,16 @@ pub struct Pace {
 impl Pace {
     /// Counts one answer.
     pub fn record(&mut self, now: Time) {
+        self.record_many(1, now);
+    }
+
+    /// Counts the answers that have come since the last time.
+    pub fn record_many(&mut self, count: u64, now: Time) {
         let Some((opened, answers)) = &mut self.open else {
             self.open = Some((now, 0));
             return;
         };
-        *answers = answers.saturating_add(1);
+        *answers = answers.saturating_add(count.try_into().unwrap_or(u32::MAX));
         let length = now.since(*opened);
         if *answers >= WINDOW_ANSWERS && length >= WINDOW_LENGTH {
             let faded = self.best * (-(length as f64) / HALF_LIFE).exp2();

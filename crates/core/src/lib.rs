@@ -21,6 +21,8 @@ mod error;
 mod error_mode;
 mod estimate;
 #[doc(hidden)]
+pub mod evidence;
+#[doc(hidden)]
 pub mod internal;
 #[cfg(feature = "jitter")]
 mod jitter;

@@ -17,6 +17,8 @@ pub const INSTANCES: u32 = 10_000;
 pub const INSTANCES_IN_USE: f64 = 40_000.0;
 pub const ATTEMPTS: u32 = 100;
 pub const BATCH: u32 = 100_000;
+/// Of a closed loop.
+pub const WORKERS: u32 = 100_000;
 pub const MIN_RPS: f64 = 0.01;
 pub const RPS: f64 = 1e6;
 pub const CAPACITY_RPS: f64 = 1e9;

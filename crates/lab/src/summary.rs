@@ -71,7 +71,7 @@ impl Summary {
             scenario: scenario.name().to_owned(),
             seed: run.seed,
             // A second cannot hold part of a call: at 0.01 a second, one attempt is 1x, not 100x.
-            peak_amplification: peak as f64 / scenario.load.rps.max(1.0),
+            peak_amplification: peak as f64 / scenario.rps().max(1.0),
             peak_over_offered: peak as f64 / peak_calls as f64,
             mean_amplification: total(ticks, |tick| tick.attempts) as f64 / calls as f64,
             max_attempts_per_request: run.counts.max_attempts_per_call,

@@ -8,10 +8,9 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LimitReason {
-    /// Engaged: latency has grown in step with the attempts in flight, and a new attempt would barely
-    /// be served in time.
+    /// Engaged: latency has doubled, and the attempts in flight are too many to be answered in time.
     GrowingQueue,
-    /// Engaged: more attempts in a row have timed out than chance explains.
+    /// Engaged: latency has grown to the time limit, and now every attempt times out.
     Timeouts,
     /// Let go: the dependency keeps up again.
     Recovered,
@@ -66,8 +65,7 @@ impl LimitChange {
         self.reason
     }
 
-    /// The limit that it engaged with. Zero means that only probes are admitted until the queue has
-    /// drained.
+    /// The limit that it engaged with.
     pub fn limit(&self) -> Option<usize> {
         self.limit
     }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use stormbreak_core::BuildError;
-use stormbreak_core::internal::{Listener, Scopes, Striped, Time, require};
+use stormbreak_core::internal::{Listener, Scopes, Striped, require};
 
 use crate::gate::{Gate, to_usize};
 use crate::shared::{Shared, UNLIMITED};
@@ -36,10 +36,10 @@ impl InFlightLimit {
     pub fn snapshot(&self) -> LimitSnapshot {
         let is_main = Arc::ptr_eq(self.gate.arc(), self.family.main.arc());
         let scopes = if is_main { self.family.scopes.all() } else { Vec::new() };
-        let (gates, now) = (|| scopes.iter().chain([&self.gate]), Time::now());
-        gates().for_each(|gate| gate.refresh(now));
+        let gates = || scopes.iter().chain([&self.gate]);
+        gates().for_each(|gate| gate.refresh());
         LimitSnapshot {
-            in_flight: to_usize(gates().map(|gate| gate.totals().in_flight).sum()),
+            in_flight: to_usize(gates().map(|gate| gate.traffic.totals().in_flight).sum()),
             limit: gates().filter_map(|gate| gate.lowest_limit()).min(),
             is_engaged: gates().any(|gate| gate.is_engaged()),
             rejections: self.gate.shared.rejections.sum(),
@@ -104,7 +104,7 @@ impl InFlightLimit {
     #[must_use]
     pub fn scope(&self, name: &str) -> Self {
         let create = |name| Gate::new(self.gate.shared.clone(), Some(name));
-        let gate = self.family.scopes.get(name, create, |gate| gate.is_idle(Time::now()));
+        let gate = self.family.scopes.get(name, create, Gate::is_idle);
         Self { gate, family: self.family.clone() }
     }
 

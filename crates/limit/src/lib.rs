@@ -24,11 +24,23 @@
 //! There are two limits, and an attempt must pass both. One that does not is rejected at once, with
 //! `ErrorKind::OverLimit`.
 //!
-//! The **adaptive limit** needs no number. It rejects nothing until there is evidence that attempts
-//! are about to time out in a queue: latency has grown in step with the attempts in flight, or every
-//! attempt times out. It is then *engaged*, and admits about as many attempts as the dependency can
-//! serve, retries last. It lets go when the overload ends, or when limiting does not lower latency.
-//! It judges latency against the attempts' deadline, so put it below a `DeadlineLayer`.
+//! The **adaptive limit** needs no number. It rejects nothing until attempts are timing out in a queue,
+//! or are certain to. It judges latency against the time that attempts are allowed, so put it below a
+//! `DeadlineLayer`. Either of these *engages* it:
+//!
+//! - Every attempt has timed out for a second, and the last success before that took over 90% of the
+//!   allowed time. That is a queue, and not a hang.
+//! - A route's latency has doubled and passed 40% of the allowed time, and the attempts in flight would
+//!   need 1.5 times the allowed time at the best recent pace.
+//!
+//! It then holds back the [routes](stormbreak_core::Route) that were found in the queue. Each success
+//! moves the limit toward the number of attempts in flight at which latency would be a quarter of the
+//! allowed time or, once that cut has worked, 60% of it. While every attempt times out, an eighth of the
+//! limit is used. The workers of a loop wait instead of being rejected, as they do for the breaker.
+//!
+//! It lets go when nothing has been rejected and latency has been low for twice the allowed time. It
+//! also lets go when a cut to a fifth has not brought latency down, and then ignores the same evidence
+//! for 30 times the allowed time: the queue is someone else's, or there is none.
 //!
 //! The **fixed limit**, [`max_in_flight`](InFlightLimitBuilder::max_in_flight), always applies.
 //!

@@ -91,7 +91,7 @@ async fn overload_shows_in_the_event_the_snapshot_and_the_metrics() {
     assert!(succeeds(client.clone(), SLOW).await);
     assert_eq!((metric("limit"), metric("limit_engaged")), (-1.0, 0.0));
 
-    offer(500, |_| succeeds(client.clone(), SLOW)).await;
+    offer(1000, |_| succeeds(client.clone(), SLOW)).await;
     let [change] = &changes.lock().unwrap().clone()[..] else { panic!("{changes:?}") };
     assert_eq!((change.reason(), change.time_limit()), (LimitReason::GrowingQueue, ms(2000)));
     assert!((99..=102).contains(&change.throughput()), "{change:?}");
@@ -100,7 +100,7 @@ async fn overload_shows_in_the_event_the_snapshot_and_the_metrics() {
     assert!(now.is_engaged() && now.rejections() > 20, "{now:?}");
     assert_eq!(dependency.snapshot().rejections(ErrorKind::OverLimit), now.rejections());
     assert_eq!(metric("limit_rejections_total"), now.rejections() as f64);
-    assert_eq!((metric("limit"), metric("limit_engaged")), (change.limit().unwrap() as f64, 1.0));
+    assert_eq!((metric("limit"), metric("limit_engaged")), (now.limit().unwrap() as f64, 1.0));
 
     sleep(ms(10_000)).await;
     assert!(succeeds(client.clone(), SLOW).await);

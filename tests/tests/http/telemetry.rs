@@ -33,6 +33,7 @@ async fn a_recorder_installed_late_gets_every_metric_from_then_on() {
     let _installed = metrics::set_default_local_recorder(&recorder);
     drop(begun_before);
     client.send(get("/503")).await.unwrap();
+    client.send(get("/200")).await.unwrap();
     client.send(get("/503")).await.unwrap();
     client.send(get("/hang")).await.unwrap_err();
     dependency.breaker().force_open();
@@ -40,14 +41,14 @@ async fn a_recorder_installed_late_gets_every_metric_from_then_on() {
 
     let text = recorder.handle().render();
     for (name, label, value) in [
-        ("calls_total", "", 4),
-        ("attempts_total", "", 6),
-        ("attempts_by_number_total", ",number=\"1\"", 3),
+        ("calls_total", "", 5),
+        ("attempts_total", "", 7),
+        ("attempts_by_number_total", ",number=\"1\"", 4),
         ("attempts_by_number_total", ",number=\"3\"", 1),
         ("retries_refused_total", ",reason=\"out_of_attempts\"", 1),
         ("retries_refused_total", ",reason=\"budget\"", 1),
         ("calls_in_flight", "", 0),
-        ("call_duration_seconds_count", "", 4),
+        ("call_duration_seconds_count", "", 5),
         ("deadlines_missed_total", "", 1),
         ("attempt_timeouts_total", "", 0),
         ("budget_in_use_ratio", "", 1),

@@ -32,8 +32,6 @@ min_attempts = 20
 streak = { failures = 4, lasting = "200ms" }
 open_for = "3s"
 max_open_for = "9s"
-probes = 2
-probe_lease = "4s"
 ramp = "6s"
 "#;
 
@@ -47,7 +45,7 @@ fn every_key_sets_what_the_builders_method_of_that_name_sets() {
     let budget = RetryBudget::builder().ratio(0.2).window(ms(5000)).floor(9).burst(0.5);
     let breaker = CircuitBreaker::builder().never_trip().window(ms(7000)).max_scopes(12);
     let breaker = breaker.failure_ratio(0.75).min_attempts(20).streak(4, ms(200)).ramp(ms(6000));
-    let breaker = breaker.open_for(ms(3000)).max_open_for(ms(9000)).probes(2).probe_lease(ms(4000));
+    let breaker = breaker.open_for(ms(3000)).max_open_for(ms(9000));
     let pause = SharedPause::builder().max_pause(ms(30_000)).max_waiting(7).max_scopes(8);
     let keys = IdempotencyKeyLayer::builder().header("x-key").quoted();
     let in_code = peer()
@@ -213,8 +211,6 @@ fn value_out_of_range_is_named_by_its_whole_key() {
         "breaker.streak = { failures = 3 }",
         "breaker.open_for = '0s'",
         "breaker.max_open_for = '1ms'",
-        "breaker.probes = 2000",
-        "breaker.probe_lease = '0s'",
         "shared_pause.max_pause = '0s'",
         "shared_pause.max_scopes = 0",
         "idempotency_keys.header = 'two words'",

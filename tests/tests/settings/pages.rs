@@ -13,7 +13,7 @@ fn settings_page_lists_the_defaults_and_only_keys_that_exist() {
     let listing = blocks(include_str!("../../../docs/settings.md"), "toml")[0];
     assert_eq!(built(peer().settings(settings(listing))), built(peer()));
     let uncommented = built(peer().settings(settings(&listing.replace("\n# ", "\n"))));
-    assert!(uncommented.contains("probe_lease"));
+    assert!(uncommented.contains("max_open_for"));
 }
 
 #[test]

@@ -31,7 +31,9 @@ fn reload_undoes_earlier_updates() {
 async fn bad_reload_and_check_change_nothing() {
     let dependency = quick().build().unwrap();
     dependency.check_settings(&settings(INCIDENT)).unwrap();
-    for bad in ["attempt_timeout = '0s'", "breaker.probes = 0", "idempotency_keys.header = ''"] {
+    for bad in
+        ["attempt_timeout = '0s'", "breaker.min_attempts = 0", "idempotency_keys.header = ''"]
+    {
         dependency.reload(&settings(&format!("{INCIDENT}\n{bad}"))).unwrap_err();
     }
     assert_eq!(shown(&dependency), built(quick()));

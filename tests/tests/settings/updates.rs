@@ -17,7 +17,8 @@ use crate::{built, fail, patience, peer, shown};
 #[test]
 fn update_sets_what_the_builders_method_of_that_name_sets() {
     let backoff = JitterBackoff::builder().base(ms(7)).build().unwrap();
-    let (budget, breaker) = (RetryBudget::builder().floor(8), CircuitBreaker::builder().probes(9));
+    let (budget, breaker) =
+        (RetryBudget::builder().floor(8), CircuitBreaker::builder().min_attempts(9));
     let dependency = peer().build().unwrap();
     let update = dependency.update().deadline(ms(50)).attempt_timeout(ms(20)).retry_once_on_reset();
     let update = update.backoff(backoff.clone()).budget(budget.clone()).breaker(breaker.clone());
@@ -147,14 +148,16 @@ fn bad_update_names_its_setting_and_changes_nothing() {
     let dependency = peer().build().unwrap();
     let good = || {
         let update = dependency.update().external(true).adaptive_limit(false);
-        update.budget(RetryBudget::builder().floor(1)).breaker(CircuitBreaker::builder().probes(1))
+        update
+            .budget(RetryBudget::builder().floor(1))
+            .breaker(CircuitBreaker::builder().min_attempts(1))
     };
     for (update, setting) in [
         (good().deadline(ms(0)), "deadline"),
         (good().attempt_timeout(ms(0)), "attempt_timeout"),
         (good().attempts(0), "attempts"),
         (good().budget(RetryBudget::builder().ratio(-1.0)), "ratio"),
-        (good().breaker(CircuitBreaker::builder().probes(0)), "probes"),
+        (good().breaker(CircuitBreaker::builder().min_attempts(0)), "min_attempts"),
         (good().max_in_flight(Some(0)), "max_in_flight"),
     ] {
         assert_eq!(update.apply().unwrap_err().setting(), setting);

@@ -89,11 +89,11 @@ async fn no_grant_permit_or_in_flight_count_leaks() {
 #[tokio::test(start_paused = true)]
 async fn no_probe_leaks() {
     for (seed, stack) in (0..20).flat_map(|seed| STACKS.map(|stack| (seed, stack))) {
-        // Leases never end and no answer counts, so a leaked probe would hold its place for good.
-        let breaker = CircuitBreaker::builder().min_attempts(1).probes(6).probe_lease(ms(HUNG));
+        // A probe that ends is replaced at once, and one that leaked would be only after an hour.
+        let breaker = CircuitBreaker::builder().min_attempts(1).open_for(ms(3_600_000));
         let setup = Setup { breaker: breaker.build().unwrap(), ..Setup::new(seed) };
         ending(&setup.client(stack, Backend::script(&[BUSY]))).await;
-        sleep(ms(1000)).await;
+        sleep(ms(3_600_000)).await;
         let backend = Backend::new(|index| ([0, 40, HUNG][index % 3], Outcome::neutral()));
         let (client, ..) = limited(&setup, stack, backend);
         assert!(storm(&client, &mut Xoshiro256PlusPlus::seed_from_u64(seed)).await > 0);
@@ -102,9 +102,6 @@ async fn no_probe_leaks() {
         let mut probes: Vec<_> =
             (0..9).map(|_| setup.client(stack, hung.clone()).oneshot(())).collect();
         let rejected = probes.iter_mut().filter_map(|probe| probe.now_or_never()).count();
-        assert_eq!(
-            (setup.breaker.state(), hung.running(), rejected),
-            (BreakerState::HalfOpen, 6, 3)
-        );
+        assert_eq!((setup.breaker.state(), hung.running(), rejected), (BreakerState::Open, 1, 8));
     }
 }

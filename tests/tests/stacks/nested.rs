@@ -125,7 +125,7 @@ async fn budget_is_found_across_a_layer_that_calls_its_inner_service_later() {
         };
         assert_eq!(
             [ending(&client).await, ending(&client).await],
-            [(3, OutOfAttempts), (2, Budget)]
+            [(3, OutOfAttempts), (1, Budget)]
         );
         assert_eq!(setup.budget.snapshot().calls(), 2);
     }

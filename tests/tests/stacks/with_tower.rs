@@ -153,7 +153,7 @@ async fn layers_find_each_other_across_a_buffer() {
         .service(backend);
     let client = Client::new(client.map_err(stormbreak::Error::new));
     assert_eq!(ending(&client).await, (3, StopReason::OutOfAttempts));
-    assert_eq!(ending(&client).await, (2, StopReason::Budget));
+    assert_eq!(ending(&client).await, (1, StopReason::Budget));
     setup.breaker.force_open();
     assert_eq!(ending(&client).await, (0, StopReason::CircuitOpen));
 }
@@ -182,7 +182,7 @@ async fn explicit_budget_serves_a_loop_in_another_task() {
     for _ in 0..5 {
         assert_eq!(client.clone().oneshot(()).await.unwrap().unwrap(), BUSY);
     }
-    assert_eq!((setup.budget.snapshot().calls(), backend.seen().len()), (5, 8));
+    assert_eq!((setup.budget.snapshot().calls(), backend.seen().len()), (5, 7));
 }
 
 #[tokio::test(start_paused = true)]

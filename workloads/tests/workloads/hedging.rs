@@ -6,7 +6,7 @@ use std::time::Duration;
 use stormbreak::{Event, Hedging, InFlightLimit};
 use stormbreak_workloads::catalog::{LATENCY, OUTAGE_AT};
 use stormbreak_workloads::server::{Workers, healthy};
-use stormbreak_workloads::{Arrivals, Attempt, Record, Reply, Rng, Server, Workload, exponential};
+use stormbreak_workloads::{Arrivals, Attempt, Record, Reply, Rng, Workload, exponential};
 use tokio::time::Instant;
 
 /// The attempts that a dependency added to its calls.
@@ -39,13 +39,7 @@ impl Extra {
 
 /// Checks that hedges and retries are at most a tenth of the calls in any 10 s, that no second has a
 /// storm, and that the calls succeed about as often as those of `baseline`.
-fn check(
-    name: &str,
-    seed: u64,
-    rate: f64,
-    workload: &Workload<impl Server>,
-    baseline: &Record,
-) -> Extra {
+fn check(name: &str, seed: u64, rate: f64, workload: &Workload, baseline: &Record) -> Extra {
     let extra = Arc::new(Mutex::new(Extra::default()));
     let hedged = workload.protected_by(seed, |dependency| {
         let (extra, limit) = (extra.clone(), InFlightLimit::default());

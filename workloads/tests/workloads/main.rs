@@ -2,7 +2,9 @@
 
 mod harness;
 mod hedging;
+mod mixtures;
 mod not_overload;
+mod ordinary_programs;
 mod outages;
 mod overload;
 mod partial_failure;

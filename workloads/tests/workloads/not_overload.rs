@@ -2,17 +2,17 @@
 
 use rand::{RngExt, SeedableRng};
 use stormbreak_workloads::server::Workers;
-use stormbreak_workloads::{Arrivals, Attempt, Reply, Rng, Server, Workload};
+use stormbreak_workloads::{Arrivals, Attempt, Reply, Rng, Workload};
 
 use crate::overload::{assert_at_least, cases, draw_work, ten_workers};
 
 /// Our successes divided by a bare client's.
-fn ratio(workload: &Workload<impl Server>, seed: u64) -> f64 {
+fn ratio(workload: &Workload, seed: u64) -> f64 {
     workload.protected(seed).successes_in(..) / workload.bare(seed).successes_in(..)
 }
 
 /// 400 calls a second with a deadline of 2 s, to a server with no limit on its concurrency.
-fn unqueued(latency: impl Fn(Attempt) -> f64 + Clone + Send + 'static) -> Workload<impl Server> {
+fn unqueued(latency: impl Fn(Attempt) -> f64 + Clone + Send + 'static) -> Workload {
     let server = move |attempt: Attempt, _: &mut Rng| Reply::ok(latency(attempt));
     Workload::new(Arrivals::poisson(400.0, 110.0), server).deadline(2.0)
 }
@@ -25,16 +25,25 @@ fn step_in_latency_costs_no_successes() {
     }
 }
 
-/// This looks exactly like a growing queue, until limiting turns out not to help.
 #[test]
-fn gradual_rise_in_latency_costs_only_the_test_of_whether_limiting_helps() {
+fn gradual_rise_in_latency_costs_no_successes() {
     let workload = unqueued(|attempt| 0.02 + 1.6 * ((attempt.at - 10.0) / 2.0).clamp(0.0, 1.0));
-    assert_at_least("rise to 1.6 s", 0.95, |seed| ratio(&workload, seed));
+    assert_at_least("rise to 1.6 s", 1.0, |seed| ratio(&workload, seed));
+}
+
+#[test]
+fn jump_in_load_on_a_slow_server_with_no_queue_costs_no_successes() {
+    for (quickest, before) in [(0.3, 0.0), (0.3, 20.0), (0.6, 0.0), (0.6, 20.0), (1.0, 20.0)] {
+        let server = move |_: Attempt, rng: &mut Rng| Reply::ok(rng.random_range(quickest..1.9));
+        let arrivals = Arrivals::poisson(20.0, before).then(Arrivals::poisson(400.0, 20.0));
+        let workload = Workload::new(arrivals, server).deadline(2.0);
+        assert_at_least(&format!("jump, from {quickest} s"), 0.99, |seed| ratio(&workload, seed));
+    }
 }
 
 #[test]
 fn slow_route_beside_fast_ones_costs_no_successes() {
-    let workload = unqueued(|attempt| if attempt.route < 0.1 { 1.5 } else { 0.002 });
+    let workload = unqueued(|attempt| if attempt.shard < 0.1 { 1.5 } else { 0.002 });
     assert_at_least("a slow tenth", 1.0, |seed| ratio(&workload, seed));
 }
 
@@ -50,7 +59,7 @@ fn burst_that_can_be_served_in_time_is_not_limited() {
 #[test]
 fn overloaded_route_does_not_limit_the_many_calls_that_avoid_its_queue() {
     let mut queue = ten_workers(|_| 0.2);
-    let server = move |attempt: Attempt, rng: &mut Rng| match attempt.route < 0.3 {
+    let server = move |attempt: Attempt, rng: &mut Rng| match attempt.shard < 0.3 {
         true => queue(attempt, rng),
         false => Reply::ok(0.002),
     };
@@ -84,8 +93,8 @@ fn no_workload_that_can_be_served_is_harmed() {
             let (work, has_changed) = (draw_work(shape, rng), attempt.at >= change_at);
             match kind {
                 0 if has_changed => Reply::ok(slow * work),
-                1 if has_changed && attempt.route < share => Reply::ok(slow * work),
-                2 if has_changed && attempt.route < share => Reply::HANG,
+                1 if has_changed && attempt.shard < share => Reply::ok(slow * work),
+                2 if has_changed && attempt.shard < share => Reply::HANG,
                 3 => workers.serve(attempt.at, work * usage * 4.0 / rate),
                 _ => Reply::ok(fast * work),
             }

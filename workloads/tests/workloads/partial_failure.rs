@@ -2,12 +2,12 @@
 
 use stormbreak_workloads::catalog::{LATENCY, broken_route, random_failures, shedding_server};
 use stormbreak_workloads::server::{flaky, healthy, with_outage};
-use stormbreak_workloads::{Arrivals, Reply, Server, Workload};
+use stormbreak_workloads::{Arrivals, Reply, Workload};
 
 /// Checks, for each of five seeds, our successes divided by a bare client's, and that retries stay
 /// within a tenth of the calls plus the floor.
 #[track_caller]
-fn assert_ratio(name: &str, workload: Workload<impl Server>, at_least: f64) {
+fn assert_ratio(name: &str, workload: Workload, at_least: f64) {
     let ratios = [1, 2, 3, 4, 5].map(|seed| {
         let ours = workload.protected(seed);
         let (calls, windows) = (ours.calls_in(..), ours.attempts.last().unwrap() / 10.0 + 1.0);

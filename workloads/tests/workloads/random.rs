@@ -1,7 +1,6 @@
 //! Workloads whose rate, latency, failures and pattern of arrivals are all drawn at random.
 //!
-//! Set `WORKLOAD_CASES` to try more of them than the suite does. A few in a thousand then fail:
-//! `docs/comparison.md` says why.
+//! Set `WORKLOAD_CASES` to try more of them than the suite does.
 
 use rand::{RngExt, SeedableRng};
 use stormbreak_workloads::server::{healthy, with_outage};
@@ -19,16 +18,16 @@ struct Case {
     latency: f64,
     failing_share: f64,
     /// Whether a call that fails also fails on every retry.
-    by_route: bool,
+    by_shard: bool,
     failure: Reply,
     deadline: f64,
 }
 
-fn cases() -> u64 {
+pub fn cases() -> u64 {
     std::env::var("WORKLOAD_CASES").map_or(100, |cases| cases.parse().unwrap())
 }
 
-fn log_uniform(rng: &mut Rng, low: f64, high: f64) -> f64 {
+pub fn log_uniform(rng: &mut Rng, low: f64, high: f64) -> f64 {
     rng.random_range(low.ln()..high.ln()).exp()
 }
 
@@ -42,7 +41,7 @@ impl Case {
             period: log_uniform(rng, 0.2, 30.0),
             latency,
             failing_share: rng.random_range(0.0..0.9),
-            by_route: rng.random(),
+            by_shard: rng.random(),
             failure: [Reply::UNAVAILABLE, slow_error, Reply::HANG][rng.random_range(0..3)],
             deadline: log_uniform(rng, (4.0 * latency).max(0.5), 10.0),
         }
@@ -70,11 +69,8 @@ fn no_partial_failure_loses_successes_or_exceeds_the_budget() {
     let mut worst = f64::INFINITY;
     for seed in 0..cases {
         let case = Case::draw(&mut Rng::seed_from_u64(seed));
-        // A call's first attempt has the same result in both runs, so the comparison has no noise.
-        let mut tried = std::collections::HashSet::new();
         let server = move |attempt: Attempt, rng: &mut Rng| {
-            let is_first = tried.insert(attempt.route.to_bits());
-            let draw = if is_first || case.by_route { attempt.route } else { rng.random() };
+            let draw = if case.by_shard { attempt.shard } else { rng.random() };
             if draw < case.failing_share { case.failure } else { Reply::ok(case.latency) }
         };
         let workload = Workload::new(case.arrivals(), server).deadline(case.deadline);

@@ -2,190 +2,101 @@
 
 use std::time::Duration;
 
+use stormbreak_core::evidence::{Run, SECOND};
 use stormbreak_core::internal::Time;
 
-use super::QUIET;
+use super::{Ended, FAILING, outlasts_failures_after};
 use crate::OpenReason;
-use crate::attempt::{AttemptKind, Failure};
-use crate::settings::SECOND;
-
-/// A run of failures shows an outage when its probability at the usual failure rate is below this.
-const CHANCE: f64 = 0.0001;
-const FEWEST_FAILURES: u64 = 10;
-const MOST_FAILURES: u64 = 1000;
-/// The attempts of the run must have been sent over at least this long. Shorter failures are blips,
-/// which are left to the retry budget.
-const SHORTEST_OUTAGE: u64 = SECOND;
-/// Errors must also have come back over this long. A server that starts to shed load refuses its whole
-/// queue at once, and goes on answering other calls.
-const SHORTEST_ERROR_SPAN: u64 = SECOND / 10;
-/// The percentage of the attempts sent during the run that must have failed.
-const FAILED_PERCENT: u64 = 95;
-/// How much of the estimate of the usual failure rate is kept at each success.
-const MEMORY: f64 = 0.875;
+use crate::attempt::AttemptKind;
 
 /// Watches for a run of failures that neither chance nor slow successes can explain.
-#[derive(Debug)]
-pub(super) struct OutageDetector {
-    run: Option<Run>,
-    /// Failures since the last success that are no longer part of a run, because they are too old
-    /// or have already opened the breaker.
-    old_failures: u64,
-    failures_since_success: u64,
-    /// A moving average of how many first attempts fail for each success.
-    failures_per_success: f64,
-    last_success_sent: Time,
-}
-
-/// Failures with no success between them.
-#[derive(Debug)]
-struct Run {
-    /// Only first attempts are counted. Retries and repeats make the run last, but not grow.
-    failures: u64,
-    first_sent: Time,
-    last_sent: Time,
-    first_failed: Time,
-    last_failed: Time,
-    sent_before_last_failure: u64,
-    stretch: Stretch,
-}
-
-/// The first attempts of a run since the last pause in traffic. Without the pause, the many
-/// failures of an earlier batch would outweigh the pending attempts of the current one.
+///
+/// Errors tend to come back sooner than successes. So the attempts that are sent during a run are
+/// its *witnesses*, and the run shows an outage only when none of them is still pending.
 #[derive(Debug, Default)]
-struct Stretch {
-    /// The breaker's count of attempts sent, when the stretch began.
-    sent_before: u64,
-    failed: u64,
-    timed_out: u64,
-    neutral: u64,
+pub(super) struct OutageDetector {
+    pub(super) run: Run,
+    /// Numbers the runs, so that a witness of an earlier one is not taken for one of this.
+    pub(super) run_number: u64,
+    pending_witnesses: u64,
+    /// When the run had become long enough. Attempts that are sent later are no witnesses.
+    complete_at: Option<Time>,
+    timeouts: u64,
+    /// The longest that a witness took to fail.
+    pub(super) failures_took: u64,
 }
 
 impl OutageDetector {
-    pub(super) fn new() -> Self {
-        Self {
-            run: None,
-            old_failures: 0,
-            failures_since_success: 0,
-            failures_per_success: 0.0,
-            last_success_sent: Time(0),
+    /// Whether an attempt that is sent now is a witness. Rare failures have none, which keeps
+    /// attempts away from the lock.
+    pub(super) fn wants_witnesses(&self) -> bool {
+        self.complete_at.is_none() && self.run.failures().is_some_and(|it| it.count >= FAILING)
+    }
+
+    /// Notes that an attempt is sent. Returns the run that it is a witness of, or 0.
+    pub(super) fn sent(&mut self) -> u64 {
+        if !self.wants_witnesses() {
+            return 0;
+        }
+        self.pending_witnesses += 1;
+        self.run_number
+    }
+
+    /// Notes that an attempt is no longer pending, however it ended.
+    pub(super) fn ended(&mut self, witness_of: u64) {
+        if self.is_witness(witness_of) {
+            self.pending_witnesses -= 1;
         }
     }
 
-    /// Counts `successes`, which all came after the last failure.
-    pub(super) fn succeeded(&mut self, successes: u64) {
-        // One real outage must not make the next one much harder to detect.
-        let failures = self.failures_since_success.min(4 * self.failures_needed()) as f64;
-        let after_first = MEMORY * self.failures_per_success + (1.0 - MEMORY) * failures;
-        self.failures_per_success = after_first * MEMORY.powf((successes - 1) as f64);
-        (self.run, self.old_failures, self.failures_since_success) = (None, 0, 0);
+    fn is_witness(&self, witness_of: u64) -> bool {
+        witness_of == self.run_number && witness_of != 0 && self.pending_witnesses > 0
     }
 
-    pub(super) fn note_success_sent(&mut self, sent_at: Time) {
-        self.last_success_sent = self.last_success_sent.max(sent_at);
-    }
-
-    /// When the most recently sent of the successful attempts was sent, approximately.
-    pub(super) fn last_success_sent(&self) -> Time {
-        self.last_success_sent
-    }
-
-    /// Counts a failure. `sent` is the breaker's count of first attempts sent.
-    pub(super) fn failed(&mut self, failure: Failure, sent: u64, now: Time) {
-        let Failure { ticket, sent_at, timed_out } = failure;
-        let is_first = ticket.kind == AttemptKind::First;
-        self.failures_since_success += u64::from(is_first);
-        // An attempt that was sent later has succeeded, so the dependency was up. This happens when
-        // one shard hangs, and its timeouts arrive after the other shards' answers.
-        if sent_at < self.last_success_sent || !is_first && self.run.is_none() {
-            return;
+    /// Adds a failure. `was_down` says that nothing has succeeded since the breaker last opened, in
+    /// which case the run need not last any time. Returns the evidence of an outage, if it is enough.
+    pub(super) fn failed(
+        &mut self,
+        attempt: &Ended,
+        was_down: bool,
+        window: u64,
+        now: Time,
+    ) -> Option<OpenReason> {
+        // The time that this attempt was pending does not count, since a hang can outlast the window.
+        let is_stale = self.run.failures().is_some_and(|it| attempt.sent.since(it.ended) >= window);
+        let hopeful_after = outlasts_failures_after(self.failures_took);
+        let has_hope = self.pending_witnesses > 0
+            && self.complete_at.is_some_and(|at| now.since(at) >= hopeful_after);
+        if is_stale || has_hope {
+            self.run.restart();
         }
-        let run = self.run.get_or_insert(Run {
-            failures: 0,
-            first_sent: sent_at,
-            last_sent: sent_at,
-            first_failed: now,
-            last_failed: now,
-            sent_before_last_failure: sent,
-            stretch: Stretch { sent_before: sent, ..Stretch::default() },
-        });
-        if sent_at.since(run.last_sent) >= QUIET {
-            run.stretch =
-                Stretch { sent_before: run.sent_before_last_failure, ..Stretch::default() };
+        if self.run.failures().is_none() {
+            let (run, run_number) = (std::mem::take(&mut self.run), self.run_number + 1);
+            *self = Self { run, run_number, ..Self::default() };
         }
-        (run.first_sent, run.last_sent) = (run.first_sent.min(sent_at), run.last_sent.max(sent_at));
-        (run.last_failed, run.sent_before_last_failure) = (now, sent);
-        if is_first {
-            run.failures += 1;
-            run.stretch.failed += 1;
-            run.stretch.timed_out += u64::from(timed_out);
+
+        let is_first = attempt.ticket.kind == AttemptKind::First;
+        if !self.run.failed(attempt.sent, is_first, now) {
+            return None;
         }
-    }
-
-    /// Counts a first attempt that is no longer pending, but neither failed nor succeeded.
-    pub(super) fn ended_neutral(&mut self) {
-        if let Some(run) = &mut self.run {
-            run.stretch.neutral += 1;
+        let failures = self.run.failures()?;
+        if attempt.sent >= failures.began {
+            self.failures_took = self.failures_took.max(now.since(attempt.sent));
         }
-    }
-
-    /// The evidence that the dependency is down, if there is enough.
-    pub(super) fn reason_to_open(&self, sent: u64) -> Option<OpenReason> {
-        let run = self.run.as_ref()?;
-        let lasting = run.last_sent.since(run.first_sent);
-        let came_over_time = run.last_failed.since(run.first_failed) >= SHORTEST_ERROR_SPAN
-            || run.stretch.timed_out > 0;
-        (lasting >= SHORTEST_OUTAGE && came_over_time && self.is_conclusive(run.failures, sent))
-            .then(|| OpenReason::Streak {
-                failures: run.failures,
-                lasting: Duration::from_nanos(lasting),
-            })
-    }
-
-    /// Whether `failures` in a row are too many for chance, with too few attempts still pending for
-    /// slow successes to explain them.
-    pub(super) fn is_conclusive(&self, failures: u64, sent: u64) -> bool {
-        let needed = self.failures_needed();
-        // Errors usually come back sooner than successes, so a pending attempt may well succeed.
-        // A timeout comes back later than any success, so timeouts need no such check.
-        let nearly_all_failed = self.run.as_ref().is_none_or(|Run { stretch, .. }| {
-            let sent = (sent - stretch.sent_before).saturating_sub(stretch.neutral);
-            stretch.failed * 100 >= sent * FAILED_PERCENT || stretch.timed_out >= needed
-        });
-        failures >= needed && nearly_all_failed
-    }
-
-    /// Whether there would be enough failures for an outage if the old ones still counted.
-    pub(super) fn suspects_outage(&self) -> bool {
-        let current = self.run.as_ref().map_or(0, |run| run.failures);
-        self.old_failures > 0 && self.old_failures + current >= self.failures_needed()
-    }
-
-    fn failures_needed(&self) -> u64 {
-        let failure_rate = self.failures_per_success / (self.failures_per_success + 1.0);
-        ((CHANCE.ln() / failure_rate.ln()).ceil() as u64).clamp(FEWEST_FAILURES, MOST_FAILURES)
-    }
-
-    /// Ends the run if its last failure came a whole `window` before the next failing attempt was
-    /// sent. The time that this attempt was pending does not count, since a hang can outlast the
-    /// window.
-    pub(super) fn expire(&mut self, window: u64, sent_at: Time) {
-        if let Some(run) = self.run.take_if(|run| sent_at.since(run.last_failed) >= window) {
-            self.old_failures += run.failures;
+        self.timeouts += u64::from(is_first && attempt.used_its_time);
+        if !(self.run.is_conclusive() || was_down && self.run.is_unlikely()) {
+            return None;
         }
+        self.complete_at.get_or_insert(now);
+        // A timeout comes back later than any success, so a run of timeouts needs no witnesses.
+        let is_proven = self.pending_witnesses == 0 || self.timeouts >= self.run.failures_needed();
+        let lasting = Duration::from_nanos(failures.last_sent.since(failures.first_sent));
+        is_proven.then_some(OpenReason::Streak { failures: failures.count, lasting })
     }
 
-    /// Ends the run because the breaker is open. The outage is suspected until a success.
-    pub(super) fn confirm_outage(&mut self) {
-        (self.run, self.old_failures) = (None, MOST_FAILURES);
-    }
-
-    pub(super) fn has_run(&self) -> bool {
-        self.run.is_some()
-    }
-
-    /// The calls of the current run, and the time over which they were sent.
-    pub(super) fn traffic(&self) -> (u64, u64) {
-        self.run.as_ref().map_or((0, 0), |run| (run.failures, run.last_sent.since(run.first_sent)))
+    /// The mean time between the calls of the run.
+    pub(super) fn gap_between_calls(&self) -> u64 {
+        let gap = self.run.failures().map(|it| it.last_sent.since(it.first_sent) / it.count.max(1));
+        gap.unwrap_or(SECOND)
     }
 }

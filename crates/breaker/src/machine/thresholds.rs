@@ -5,23 +5,26 @@ use std::time::Duration;
 use stormbreak_core::internal::{Time, Window};
 
 use crate::OpenReason;
-use crate::settings::{Ratio, Streak};
+use crate::settings::Settings;
 
 const SUCCESSES: usize = 0;
 const FAILURES: usize = 1;
 const SLOTS: u64 = 20;
+/// The ramp carries little traffic, so a failure ratio has to be judged on fewer attempts.
+const RAMP_MIN_ATTEMPTS: u32 = 20;
 
 /// Counts finished attempts of every kind, in the order in which they finish.
 #[derive(Debug)]
 pub(super) struct Thresholds {
     window: Window,
+    pub(super) successes_seen: u64,
     /// The failures since the last success, and when the first of them came.
     streak: Option<(u64, Time)>,
 }
 
 impl Thresholds {
-    pub(super) fn new(window: u64, now: Time) -> Self {
-        Self { window: Window::new(window, SLOTS, now), streak: None }
+    pub(super) fn new(window: u64, successes_seen: u64, now: Time) -> Self {
+        Self { window: Window::new(window, SLOTS, now), successes_seen, streak: None }
     }
 
     /// Changes the window's length. The old window's counts start the new one.
@@ -32,44 +35,46 @@ impl Thresholds {
         }
     }
 
-    pub(super) fn succeeded(&mut self, successes: u64) {
-        self.streak = None;
-        self.window.add(SUCCESSES, successes);
+    /// Takes in the count of successes so far, and moves the window to `now`.
+    pub(super) fn catch_up(&mut self, successes: u64, now: Time) {
+        let seen = &mut self.successes_seen;
+        if successes > *seen {
+            self.window.add(SUCCESSES, successes - *seen);
+            (*seen, self.streak) = (successes, None);
+        }
+        self.window.advance(now);
     }
 
-    pub(super) fn failed(&mut self, now: Time) {
+    /// Counts a failure, and returns the threshold that it has reached, if any.
+    pub(super) fn failed(
+        &mut self,
+        settings: &Settings,
+        is_recovering: bool,
+        now: Time,
+    ) -> Option<OpenReason> {
         self.window.add(FAILURES, 1);
-        self.streak.get_or_insert((0, now)).0 += 1;
-    }
+        let (in_a_row, since) = self.streak.get_or_insert((0, now));
+        *in_a_row += 1;
+        let lasting = now.since(*since);
+        if settings
+            .streak
+            .is_some_and(|it| *in_a_row >= it.failures.into() && lasting >= it.lasting)
+        {
+            let lasting = Duration::from_nanos(lasting);
+            return Some(OpenReason::Streak { failures: *in_a_row, lasting });
+        }
 
-    pub(super) fn ratio_reached(&self, ratio: Ratio) -> Option<OpenReason> {
+        let ratio = settings.ratio?;
+        let enough =
+            ratio.min_attempts.min(if is_recovering { RAMP_MIN_ATTEMPTS } else { u32::MAX });
         let failures = self.window.total(FAILURES);
         let attempts = failures + self.window.total(SUCCESSES);
-        (attempts >= ratio.min_attempts.into() && failures as f64 / attempts as f64 >= ratio.share)
+        (attempts >= enough.into() && failures as f64 / attempts as f64 >= ratio.share)
             .then_some(OpenReason::Ratio { failures, attempts })
-    }
-
-    pub(super) fn streak_reached(&self, streak: Streak, now: Time) -> Option<OpenReason> {
-        let (failures, since) = self.streak?;
-        let lasting = now.since(since);
-        (failures >= streak.failures.into() && lasting >= streak.lasting)
-            .then(|| OpenReason::Streak { failures, lasting: Duration::from_nanos(lasting) })
-    }
-
-    pub(super) fn failures_in_a_row(&self) -> u64 {
-        self.streak.map_or(0, |(failures, _)| failures)
     }
 
     pub(super) fn has_recent_failure(&self) -> bool {
         self.window.total(FAILURES) > 0
-    }
-
-    pub(super) fn advance(&mut self, now: Time) {
-        self.window.advance(now);
-    }
-
-    pub(super) fn slot_ends(&self) -> Time {
-        self.window.current_ends()
     }
 
     pub(super) fn clear(&mut self) {

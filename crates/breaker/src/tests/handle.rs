@@ -1,8 +1,6 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 
-use stormbreak_core::internal::{Health, Time, TimeLimit};
-
 use super::*;
 use crate::{BreakerChange, BreakerState};
 use stormbreak_core::internal::Listener;
@@ -18,9 +16,6 @@ fn bad_settings_are_named() {
         (with_all_rules().streak(0, ms(1)), "streak"),
         (with_all_rules().open_for(ms(0)), "open_for"),
         (with_all_rules().max_open_for(ms(999)), "max_open_for"),
-        (with_all_rules().probes(0), "probes"),
-        (with_all_rules().probes(1025), "probes"),
-        (with_all_rules().probe_lease(ms(0)), "probe_lease"),
         (with_all_rules().max_scopes(0), "max_scopes"),
     ] {
         assert_eq!(bad.build().unwrap_err().setting(), setting);
@@ -29,12 +24,12 @@ fn bad_settings_are_named() {
 
 #[tokio::test(start_paused = true)]
 async fn extreme_settings_keep_working() {
-    for choice in 0..32 {
+    for choice in 0..16 {
         let span =
             |bit: u32| if choice >> bit & 1 == 0 { Duration::from_nanos(1) } else { Duration::MAX };
         let builder = with_all_rules().failure_ratio(1.0).min_attempts(1).streak(u32::MAX, span(0));
-        let builder = builder.window(span(1)).open_for(span(2)).probe_lease(span(3)).ramp(span(4));
-        let breaker = tripped(builder.probes(1024).max_scopes(usize::MAX));
+        let builder = builder.window(span(1)).open_for(span(2)).ramp(span(3));
+        let breaker = tripped(builder.max_scopes(usize::MAX));
         for outcome in [BAD, GOOD, GOOD] {
             advance(Duration::from_secs(86_400)).await;
             assert_eq!(send(&breaker, outcome, 1), usize::from(span(2) != Duration::MAX));
@@ -78,12 +73,7 @@ async fn listener_hears_each_change_and_may_read_the_state() {
     half_open(&breaker).await;
     send(&breaker, GOOD, 1);
     breaker.force_open();
-    let expected = [
-        "a: closed > open",
-        "a: open > half_open",
-        "a: half_open > ramping",
-        "a: ramping > forced_open",
-    ];
+    let expected = ["a: closed > open", "a: open > ramping", "a: ramping > forced_open"];
     assert_eq!(*HEARD.lock().unwrap(), expected);
 }
 
@@ -143,7 +133,7 @@ async fn breaker_with_no_ramp_announces_none() {
     );
     half_open(&breaker).await;
     send(&breaker, GOOD, 1);
-    assert_eq!(*HEARD.lock().unwrap(), [Open, HalfOpen, Closed]);
+    assert_eq!(*HEARD.lock().unwrap(), [Open, Closed]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -226,32 +216,23 @@ async fn open_breaker_never_queues_and_never_calls_a_service_that_it_did_not_pol
 }
 
 #[tokio::test(start_paused = true)]
-async fn closed_and_open_breakers_answer_while_another_thread_holds_the_lock() {
-    for (breaker, admits) in [(CircuitBreaker::default(), true), (tripped(with_all_rules()), false)]
-    {
-        let (now, (answer, answered)) = (Time::now(), std::sync::mpsc::channel());
-        let circuit = breaker.circuit().clone();
-        let heard = breaker.circuit().update(now, |_locked| {
-            std::thread::spawn(move || {
-                let ticket = circuit.admit(now, First);
-                let record =
-                    |ticket| circuit.record(ticket, Health::Success, &TimeLimit::call(now, 1));
-                answer.send(ticket.map(record).is_ok())
-            });
-            answered.recv_timeout(Duration::from_secs(60))
-        });
-        assert_eq!(heard, Ok(admits));
-    }
+async fn closed_breaker_answers_while_another_thread_holds_the_lock() {
+    let (breaker, (answer, answered)) = (CircuitBreaker::default(), std::sync::mpsc::channel());
+    let theirs = breaker.clone();
+    let heard = breaker.circuit().update(|_locked, _| {
+        std::thread::spawn(move || answer.send(send(&theirs, GOOD, 1)));
+        answered.recv_timeout(Duration::from_secs(60))
+    });
+    assert_eq!(heard, Ok(1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn scope_with_an_attempt_in_flight_is_not_forgotten() {
     let breaker = with_all_rules().min_attempts(1).max_scopes(2).build().unwrap();
-    let slow = breaker.scope("slow").circuit().local();
-    let ticket = slow.admit(Time::now(), First).unwrap();
+    let slow = start(&breaker.scope("slow")).unwrap();
     for host in 0..10 {
         send(&breaker.scope(&host.to_string()), GOOD, 1);
     }
-    slow.record(ticket, Health::Failure, &TimeLimit::call(Time::now(), 1));
+    slow.end(BAD);
     assert_eq!(breaker.scope("slow").state(), Open);
 }

@@ -1,20 +1,25 @@
 mod defaults;
 mod handle;
+mod loops;
 mod recovery;
 mod tripping;
 
 use std::future::pending;
 use std::pin::Pin;
+use std::task::Waker;
 use std::time::Duration;
 
-use stormbreak_core::internal::{Frame, Stack};
-use stormbreak_core::{BoxError, Classify, Error, ErrorKind, Outcome};
+use stormbreak_core::control::{AttemptEnd, AttemptStart, Control, Health, Turn};
+use stormbreak_core::internal::{Frame, LateOutcome, Local, Time, TimeLimit, Verdict};
+use stormbreak_core::{BoxError, Classify, Error, ErrorKind, Outcome, Rejection, Route};
 use tokio::sync::oneshot;
 use tokio::time::advance;
 use tower::{Layer, Service, ServiceExt, service_fn};
 
 use crate::BreakerState::*;
-use crate::attempt::AttemptKind::*;
+use crate::attempt::AttemptKind::{self, *};
+use crate::circuit::Circuit;
+use crate::control::{BreakerControl, Permit};
 use crate::{CircuitBreaker, CircuitBreakerBuilder, CircuitBreakerLayer};
 
 const GOOD: Outcome = Outcome::success();
@@ -66,7 +71,9 @@ impl Attempt {
 
 fn start(breaker: &CircuitBreaker) -> Result<Attempt, Error> {
     let (answer, answered) = oneshot::channel();
-    let service = layer(breaker).layer(service_fn(|answered: oneshot::Receiver<Outcome>| answered));
+    // The caller has no time to wait for its turn.
+    let layer = layer(breaker).attempt_time(Duration::from_nanos(1));
+    let service = layer.layer(service_fn(|answered: oneshot::Receiver<Outcome>| answered));
     let mut call = Box::pin(tokio::task::coop::unconstrained(service.oneshot(answered)));
     match poll_once(call.as_mut()) {
         Some(rejected) => Err(rejected.unwrap_err()),
@@ -94,14 +101,35 @@ async fn half_open(breaker: &CircuitBreaker) -> Duration {
     period
 }
 
-fn defer(
-    circuit: stormbreak_core::internal::Local<crate::circuit::Circuit>,
-    ticket: crate::attempt::Ticket,
-    limit: stormbreak_core::internal::TimeLimit,
-) -> stormbreak_core::internal::LateOutcome {
-    use stormbreak_core::control::{AttemptEnd, Control};
+/// An admitted attempt that goes through the control alone.
+struct Pending(Local<Circuit>, Permit, AttemptEnd);
 
-    let end = AttemptEnd::new(limit, Outcome::success().into(), Default::default());
-    let after_body = crate::control::BreakerControl(circuit).record_headers(ticket, &end);
-    after_body.map(|it| stormbreak_core::internal::LateOutcome::new(it, end)).unwrap_or_default()
+impl Pending {
+    fn end(self, health: Health) {
+        let Self(circuit, permit, end) = self;
+        let limit = TimeLimit::call(end.sent_at(), 1);
+        let verdict = Verdict { health, ..GOOD.into() };
+        BreakerControl(circuit).record(permit, &AttemptEnd::new(limit, verdict, end.route()));
+    }
+
+    /// Gets a response's headers, and leaves the outcome to its body.
+    fn defer(self) -> LateOutcome {
+        let Self(circuit, permit, end) = self;
+        let after_body = BreakerControl(circuit).record_headers(permit, &end);
+        after_body.map(|it| LateOutcome::new(it, end)).unwrap_or_default()
+    }
+}
+
+/// Asks for an attempt whose caller has no time to wait.
+fn admit(breaker: &CircuitBreaker, kind: AttemptKind, route: Route) -> Result<Pending, Rejection> {
+    let (limit, mut frame) = (TimeLimit::call(Time::now(), 1), Frame::EMPTY);
+    (frame.stack.under_loop, frame.stack.route) = (true, route);
+    (frame.stack.attempt, frame.inherited.caller_attempt) =
+        ((kind == Retry).into(), (kind == Repeat).into());
+    let (control, mut permit) = (BreakerControl(breaker.circuit().local()), Permit::default());
+    match control.turn(&mut permit, &AttemptStart::new(limit, &frame, false), Waker::noop()) {
+        Turn::Now => Ok(Pending(control.0, permit, AttemptEnd::new(limit, GOOD.into(), route))),
+        Turn::Never(rejection) => Err(rejection),
+        turn => panic!("{turn:?}"),
+    }
 }

@@ -1,6 +1,8 @@
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use stormbreak_core::internal::Stack;
+
 use super::*;
 
 fn probes(breaker: &CircuitBreaker) -> Vec<Attempt> {
@@ -16,17 +18,6 @@ async fn ramping(builder: CircuitBreakerBuilder) -> CircuitBreaker {
 
 fn is_jittered_from(period: Duration, longest: u64) -> bool {
     (ms(longest * 3 / 4)..=ms(longest)).contains(&period)
-}
-
-#[tokio::test(start_paused = true)]
-async fn only_the_probe_allowance_of_1000_callers_passes() {
-    for (builder, allowance) in [(with_all_rules(), 3), (with_all_rules().probes(1), 1)] {
-        let breaker = tripped(builder);
-        advance(start(&breaker).err().unwrap().retry_after().unwrap()).await;
-        let out = probes(&breaker);
-        assert_eq!(out.len(), allowance);
-        assert_eq!(start(&breaker).err().unwrap().retry_after(), None);
-    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -69,83 +60,12 @@ async fn recovery_that_lasts_a_window_resets_the_open_period() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn hung_probe_is_replaced_when_its_lease_ends_and_its_answer_still_counts() {
-    let breaker = tripped(with_all_rules().probes(1).probe_lease(ms(300)));
-    half_open(&breaker).await;
-    let hung = start(&breaker).unwrap();
-    advance(ms(299)).await;
-    assert!(start(&breaker).is_err());
-    advance(ms(1)).await;
-    let replacement = start(&breaker).unwrap();
-    hung.end(GOOD);
-    replacement.end(BAD);
-    assert_eq!(breaker.state(), Ramping);
-}
-
-#[tokio::test(start_paused = true)]
-async fn default_lease_is_two_seconds() {
-    let breaker = tripped(with_all_rules());
-    half_open(&breaker).await;
-    let _hung = probes(&breaker);
-    advance(ms(1999)).await;
-    assert!(start(&breaker).is_err());
-    advance(ms(1)).await;
-    assert_eq!(probes(&breaker).len(), 3);
-}
-
-#[tokio::test(start_paused = true)]
-async fn dropped_neutral_or_panicking_probe_frees_only_its_own_place() {
-    let breaker = tripped(with_all_rules());
-    half_open(&breaker).await;
-    let mut out = probes(&breaker);
-    drop(out.pop());
-    start(&breaker).unwrap().end(Outcome::neutral());
-    let panicking =
-        service_fn(|()| -> std::future::Ready<Result<Outcome, BoxError>> { panic!("bug") });
-    let mut service = layer(&breaker).layer(panicking);
-    assert!(catch_unwind(AssertUnwindSafe(|| service.call(()))).is_err());
-    assert_eq!(probes(&breaker).len(), 1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn probes_of_an_earlier_half_open_state_change_nothing() {
-    let breaker = tripped(with_all_rules());
-    half_open(&breaker).await;
-    let [neutral, good, bad] = [(); 3].map(|()| start(&breaker).unwrap());
-    bad.end(BAD);
-    good.end(GOOD);
-    half_open(&breaker).await;
-    let _out = probes(&breaker);
-    neutral.end(Outcome::neutral());
-    assert!(start(&breaker).is_err());
-}
-
-#[tokio::test(start_paused = true)]
-async fn ramp_admits_10_25_and_50_percent_and_then_closes() {
-    let breaker = ramping(with_all_rules()).await;
-    for percent in [10, 25, 50] {
-        assert_eq!(breaker.state(), Ramping);
-        assert_eq!(send(&breaker, GOOD, 1), 1, "a call after a quiet spell passes");
-        assert_eq!(send(&breaker, GOOD, 100), percent);
-        advance(ms(1000)).await;
-    }
-    assert_eq!((send(&breaker, GOOD, 100), breaker.state()), (100, Closed));
-    assert_eq!(ramping(with_all_rules().ramp(ms(0))).await.state(), Closed);
-}
-
-#[tokio::test(start_paused = true)]
 async fn ten_calls_a_second_do_not_notice_the_ramp() {
     let breaker = ramping(with_all_rules()).await;
     for _ in 0..30 {
         assert_eq!(send(&breaker, GOOD, 1), 1);
         advance(ms(100)).await;
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn ramp_reopens_on_20_attempts() {
-    let breaker = ramping(with_all_rules()).await;
-    assert_eq!((send(&breaker, BAD, 1000), breaker.state()), (20, Open));
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,4 +81,46 @@ async fn retries_are_refused_until_it_is_closed() {
     assert_eq!([attempt(true, 1), attempt(true, 0)], [0, 1]);
     advance(ms(3000)).await;
     assert_eq!(attempt(true, 1), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hung_probe_is_replaced_after_a_period_and_its_answer_still_counts() {
+    let breaker = tripped(with_all_rules());
+    half_open(&breaker).await;
+    let mut hung = probes(&breaker);
+    assert_eq!(hung.len(), 1);
+    half_open(&breaker).await;
+    send(&breaker, BAD, 1);
+    hung.remove(0).end(GOOD);
+    assert_eq!(breaker.state(), Ramping);
+}
+
+#[tokio::test(start_paused = true)]
+async fn neutral_or_panicking_probe_is_replaced_at_once() {
+    let breaker = tripped(with_all_rules());
+    half_open(&breaker).await;
+    start(&breaker).unwrap().end(Outcome::neutral());
+    let panicking =
+        service_fn(|()| -> std::future::Ready<Result<Outcome, BoxError>> { panic!("bug") });
+    let mut service = layer(&breaker).layer(panicking);
+    assert!(catch_unwind(AssertUnwindSafe(|| service.call(()))).is_err());
+    assert_eq!(probes(&breaker).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn ramp_that_is_set_takes_the_same_steps_in_its_own_time() {
+    let breaker = ramping(with_all_rules()).await;
+    for expected in [250, 500, 1000] {
+        assert_eq!(breaker.state(), Ramping);
+        assert!(send(&breaker, GOOD, 2000).abs_diff(expected) < 60);
+        advance(ms(1000)).await;
+    }
+    assert_eq!((send(&breaker, GOOD, 100), breaker.state()), (100, Closed));
+    assert_eq!(ramping(with_all_rules().ramp(ms(0))).await.state(), Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn ramp_reopens_on_20_attempts_with_the_probe() {
+    let breaker = ramping(with_all_rules()).await;
+    assert_eq!((send(&breaker, BAD, 1000), breaker.state()), (19, Open));
 }

@@ -1,7 +1,7 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use stormbreak_core::context;
-use stormbreak_core::internal::{Health, Time, TimeLimit, attempt_timed_out, deadline_exceeded};
+use stormbreak_core::internal::{attempt_timed_out, deadline_exceeded};
 use tokio::time::timeout;
 
 use super::*;
@@ -93,8 +93,9 @@ async fn hanging_up_counts_only_after_half_the_allowed_time() {
 async fn timeout_counts_only_under_a_deadline_nearly_as_long_as_our_own() {
     for (inherited, state) in [(1, Closed), (4999, Closed), (9000, Open)] {
         let breaker = hair_trigger();
-        context::with_deadline(ms(inherited), async { send(&breaker, Outcome::timeout(), 1) })
-            .await;
+        let timing_out = service_fn(|()| async { Ok::<_, BoxError>(Outcome::timeout()) });
+        let call = layer(&breaker).layer(timing_out).oneshot(());
+        let _ = context::with_deadline(ms(inherited), call).await.unwrap();
         assert_eq!(breaker.state(), state);
     }
 }
@@ -134,14 +135,7 @@ async fn results_from_before_a_change_do_not_count_after_it() {
 #[tokio::test(start_paused = true)]
 async fn deferred_outcome_counts_when_the_body_ends_but_a_probe_does_not_wait() {
     let breaker = hair_trigger();
-    let defer = || {
-        let (circuit, now) = (breaker.circuit(), Time::now());
-        crate::tests::defer(
-            circuit.local(),
-            circuit.admit(now, First).unwrap(),
-            TimeLimit::call(now, 1000),
-        )
-    };
+    let defer = || admit(&breaker, First, Route::default()).unwrap().defer();
     let mut late = defer();
     assert_eq!(breaker.state(), Closed);
     late.report(BAD);

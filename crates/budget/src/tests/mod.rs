@@ -1,4 +1,5 @@
 mod delays;
+mod floor;
 mod layer;
 mod promise;
 mod rules;

@@ -14,13 +14,18 @@ pub struct AttemptStart {
     caller_attempt: u32,
     last_cause: Option<Cause>,
     priority: Priority,
+    has_waited: bool,
 }
 
 impl AttemptStart {
     /// An attempt that would run in `frame`, and have `limit` if it were sent now.
     #[doc(hidden)]
     #[inline]
-    pub fn new(limit: TimeLimit, Frame { inherited, stack, .. }: &Frame, may_wait: bool) -> Self {
+    pub fn new(
+        limit: TimeLimit,
+        Frame { inherited, stack, heard, .. }: &Frame,
+        may_wait: bool,
+    ) -> Self {
         Self {
             limit,
             may_wait_until: if may_wait { stack.call_ends } else { limit.started },
@@ -29,6 +34,7 @@ impl AttemptStart {
             caller_attempt: inherited.caller_attempt,
             last_cause: stack.last_cause,
             priority: inherited.priority,
+            has_waited: heard.inner_calls.waited,
         }
     }
 
@@ -60,6 +66,12 @@ impl AttemptStart {
     #[inline]
     pub fn may_wait_until(&self) -> Time {
         self.may_wait_until
+    }
+
+    /// Whether a control has already made this attempt wait.
+    #[inline]
+    pub fn has_waited(&self) -> bool {
+        self.has_waited
     }
 
     /// The kind of request. It is the default route unless a retry loop above has read the request.

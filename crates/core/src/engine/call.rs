@@ -64,6 +64,7 @@ pub struct Call<P, Saved> {
 
     /// The budget's grant for the retry or the hedge. A call never has both at once.
     grant: Option<Box<Grant>>,
+    has_asked_for_retry: bool,
     hedge_at: Time,
     /// The latest time until which a server has asked this call to wait.
     hint_ends: Time,
@@ -168,6 +169,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             retries_disabled,
             long_stream: options.long_stream,
             grant: None,
+            has_asked_for_retry: false,
             hedge_at: Time::NEVER,
             hint_ends: Time(0),
             attempts: 0,
@@ -260,7 +262,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             return None;
         }
         let request = replay.duplicate(self.saved.as_mut()?)?;
-        let grant = self.ask_budget(now, 0).ok()?;
+        let grant = self.ask_budget(|budget| budget.grant(now, 0)).ok()?;
         if !policy.hedger()?.take_hedge() {
             return None;
         }
@@ -300,6 +302,9 @@ impl<P: Policy, Saved> Call<P, Saved> {
         if end.verdict.failed() {
             return self.fail(replay, attempt, end, status, is_hedged, clock());
         }
+        self.take_offered_budget(attempt.as_mut());
+        self.stack_budget.iter().for_each(|budget| budget.0.call_ended(true));
+        self.policy.call_succeeded();
         let late = self.record(attempt, end);
         // After a retry, the time since the call's start would include its backoff.
         if self.may_hedge
@@ -402,7 +407,11 @@ impl<P: Policy, Saved> Call<P, Saved> {
         // after that.
         let half_after = |wait: u64| if has_deadline { (left - wait) / 2 } else { u64::MAX };
         let longest_delay = if rules.resets_only { 0 } else { half_after(hint) };
-        let grant = self.ask_budget(now, longest_delay)?;
+        // A program that sets an attempt timeout wants the attempts that reach it to be retried.
+        let may_be_queued = timed_out && !verdict.never_sent && !limit.is_nearly_over_at(now);
+        let ask = if may_be_queued { Budget::grant_after_timeout } else { Budget::grant };
+        self.has_asked_for_retry = true;
+        let grant = self.ask_budget(|budget| ask(budget, now, longest_delay))?;
         // This comes last because it cuts off the failed attempt's request body, and the caller may
         // yet be given that attempt's response.
         let request = self.restore(replay).ok_or(StopReason::NotReplayable)?;
@@ -466,6 +475,9 @@ impl<P: Policy, Saved> Call<P, Saved> {
         if stop != StopReason::Final && self.attempts > 0 {
             let (attempts, cause) = (self.attempts, self.last_cause.unwrap_or(Cause::Timeout));
             self.policy.observe(Decision::RetryRefused { attempts, reason: stop, cause });
+        }
+        if self.has_asked_for_retry {
+            self.budget().inspect(|budget| budget.0.call_ended(false));
         }
         spend_budget();
         self.mark_if_guarded(stop);
@@ -534,10 +546,16 @@ impl<P: Policy, Saved> Call<P, Saved> {
         self.stack_budget = attempt.frame_mut().heard.budget.take().or(self.stack_budget.take());
     }
 
-    fn ask_budget(&self, now: Time, longest_delay: u64) -> Result<Option<Box<Grant>>, StopReason> {
-        let budget = self.policy.budget().or_else(|| self.stack_budget.as_deref().cloned());
-        let Some(budget) = budget else { return Ok(None) };
-        budget.grant(now, longest_delay).map(|grant| Some(grant.into())).ok_or(StopReason::Budget)
+    fn budget(&self) -> Option<Budget> {
+        self.policy.budget().or_else(|| self.stack_budget.as_deref().cloned())
+    }
+
+    fn ask_budget(
+        &self,
+        grant: impl FnOnce(Budget) -> Option<Grant>,
+    ) -> Result<Option<Box<Grant>>, StopReason> {
+        let Some(budget) = self.budget() else { return Ok(None) };
+        grant(budget).map(|grant| Some(grant.into())).ok_or(StopReason::Budget)
     }
 
     fn restore<Req>(&mut self, replay: &impl Replay<Req, Saved = Saved>) -> Option<Req> {

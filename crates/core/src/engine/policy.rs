@@ -18,6 +18,8 @@ pub trait Policy {
     fn control(&self) -> &Self::Control;
     /// The retry budget, if it has its own.
     fn budget(&self) -> Option<Budget>;
+    /// Tells its own budget that a call has succeeded, more cheaply than [`budget`](Self::budget) can.
+    fn call_succeeded(&self) {}
     /// When to hedge, if hedging is on.
     fn hedger(&self) -> Option<&dyn Hedger>;
     /// Which retries are allowed.

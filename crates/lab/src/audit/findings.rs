@@ -34,7 +34,7 @@ pub fn find(scenario: &Scenario, sustained: f64) -> Vec<Finding> {
     let unjittered =
         naive().filter(|hop| hop.jitter != Some(true) || hop.delay_before(0).is_zero());
     let floored = retrying().filter(|hop| {
-        hop.policy == Policy::Stormbreak && hop.floor_rps() > hop.budget_ratio() * scenario.load.rps
+        hop.policy == Policy::Stormbreak && hop.floor_rps() > hop.budget_ratio() * scenario.rps()
     });
     let mut findings = vec![
         several_hops_retry(hops),
@@ -99,7 +99,7 @@ fn outlasts_caller(outer: &[Hop], inner: &Hop) -> Option<Finding> {
 }
 
 fn over_capacity(scenario: &Scenario, sustained: f64) -> Option<Finding> {
-    let (load, capacity) = (scenario.load.rps * sustained, scenario.mixed_capacity());
+    let (load, capacity) = (scenario.rps() * sustained, scenario.mixed_capacity());
     (load > capacity).then(|| Finding {
         code: "over_capacity",
         hops: Vec::new(),

@@ -31,12 +31,13 @@ pub struct HopAudit {
 
 impl Audit {
     pub fn new(scenario: &Scenario) -> Self {
-        let rps = scenario.load.rps;
+        let rps = scenario.rps();
         let (mut worst, mut sustained) = (Flow::ONE_CALL, Flow::ONE_CALL);
         let mut hops = Vec::new();
         for hop in &scenario.hops {
             worst = worst.through(hop, f64::INFINITY);
-            let allowance = (hop.budget_ratio() * sustained.total()).max(hop.floor_rps() / rps);
+            let allowance =
+                (hop.budget_ratio() * sustained.total()).max(hop.lasting_floor_rps() / rps);
             sustained = sustained.through(hop, allowance);
             hops.push(HopAudit {
                 name: hop.name.clone(),

@@ -1,11 +1,14 @@
-//! The calls from outside. They arrive on schedule, whatever happens to earlier ones.
+//! The calls from outside. They arrive on schedule, or come from the workers of a loop.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use rand::{RngExt, distr::weighted::WeightedIndex};
 use rand_distr::Exp1;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
 
 use super::{
     Random,
@@ -20,6 +23,7 @@ use crate::{
 
 pub struct Generator {
     load: Load,
+    rps: f64,
     clock: ScaledClock,
     /// `None` if the scenario has no routes.
     routes: Option<WeightedIndex<f64>>,
@@ -32,6 +36,7 @@ impl Generator {
         let weights = scenario.routes.iter().map(Route::weight);
         Ok(Self {
             load: scenario.load.clone(),
+            rps: scenario.rps(),
             clock: scenario.load_clock(),
             routes: (weights.len() > 0).then(|| WeightedIndex::new(weights)).transpose()?,
             arrival_random,
@@ -41,12 +46,29 @@ impl Generator {
 
     /// Calls continue after the load's end, but are not measured. If they stopped, the last
     /// measured calls would find an idle system, and a lasting outage could look like a recovery.
-    pub async fn run(mut self, edge: Link, recorder: Arc<Recorder>) {
+    pub async fn run(self, edge: Link, recorder: Arc<Recorder>) {
+        match self.load.workers.zip(self.load.jobs) {
+            Some((workers, jobs)) => self.run_loop(workers, jobs, edge, recorder).await,
+            None => self.run_on_schedule(edge, recorder).await,
+        }
+    }
+
+    async fn run_loop(mut self, workers: u32, jobs: u32, edge: Link, recorder: Arc<Recorder>) {
+        let mut busy = JoinSet::new();
+        for _ in 0..jobs {
+            if busy.len() == workers as usize {
+                busy.join_next().await;
+            }
+            busy.spawn(self.call(edge.clone(), &recorder));
+        }
+        busy.detach_all();
+    }
+
+    async fn run_on_schedule(mut self, edge: Link, recorder: Arc<Recorder>) {
         let start = Instant::now();
         let mut batches = 0.0;
         loop {
-            let seconds =
-                self.clock.time_at(batches * f64::from(self.load.batch()) / self.load.rps);
+            let seconds = self.clock.time_at(batches * f64::from(self.load.batch()) / self.rps);
             // The small addition keeps a rounding error from making a call a millisecond early.
             let due = Duration::from_millis((seconds * 1e3 + 1e-6) as u64);
             if due >= self.load.duration.0 * 2 {
@@ -56,7 +78,7 @@ impl Generator {
                 sleep_until(start + due).await;
             }
             for _ in 0..self.load.batch() {
-                self.start_call(edge.clone(), &recorder);
+                tokio::spawn(self.call(edge.clone(), &recorder));
             }
             batches += match self.load.arrivals {
                 Arrivals::Even => 1.0,
@@ -65,12 +87,12 @@ impl Generator {
         }
     }
 
-    fn start_call(&mut self, edge: Link, recorder: &Arc<Recorder>) {
+    fn call(&mut self, edge: Link, recorder: &Arc<Recorder>) -> impl Future<Output = ()> + use<> {
         let route = self.routes.as_ref().map_or(0, |routes| self.call_random.sample(routes));
         let call = Call::start(recorder, route);
-        tokio::spawn(async move {
+        async move {
             let reply = edge.send(Request::without_signals(call.clone())).await;
             call.answered(reply.is_ok());
-        });
+        }
     }
 }

@@ -68,9 +68,13 @@ pub fn check_size(scenario: &Scenario, audit: &Audit) -> Result<(), KeyProblem> 
         if total > limit { Err(KeyProblem::new(key, message)) } else { Ok(()) }
     };
     let calls = scenario.calls();
-    check("load.rps", calls, limits::CALLS, "calls", SCALE_DOWN)?;
+    let (key, advice) = match scenario.load.workers {
+        Some(_) => ("load.jobs", "use fewer `jobs`"),
+        None => ("load.rps", SCALE_DOWN),
+    };
+    check(key, calls, limits::CALLS, "calls", advice)?;
     let attempts = calls * audit.hops.iter().map(|hop| hop.sustained_multiplier).sum::<f64>();
-    check("load.rps", attempts, limits::TOTAL_ATTEMPTS, "attempts in an outage", SCALE_DOWN)?;
+    check(key, attempts, limits::TOTAL_ATTEMPTS, "attempts in an outage", advice)?;
 
     // An instance is created when it gets its first call.
     let (mut instances, mut received) = (0.0, calls);

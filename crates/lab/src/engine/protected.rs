@@ -26,7 +26,8 @@ const DEADLINE_MARGIN: Duration = Duration::from_millis(5);
 const SAMPLED_INSTANCES: usize = 50;
 
 type ReplyClassifier = Classifier<fn(&Reply) -> Outcome, fn(&Request) -> bool>;
-type Client = stormbreak::Protected<Sender, stormbreak::Generic<ReplyClassifier>>;
+type Routed = stormbreak::Routed<ReplyClassifier, fn(&Request) -> usize>;
+type Client = stormbreak::Protected<Sender, stormbreak::Generic<Routed>>;
 
 pub struct Protected {
     settings: Hop,
@@ -75,7 +76,8 @@ impl Protected {
             let is_safe: fn(&Request) -> bool =
                 if self.settings.safe_to_repeat == Some(false) { |_| false } else { |_| true };
             let classifier = Classifier::new(classify as fn(&Reply) -> Outcome).safe_if(is_safe);
-            let client = dependency.generic(classifier).layer(self.sender.clone());
+            let route: fn(&Request) -> usize = |request| request.call.route;
+            let client = dependency.generic(classifier.route_by(route)).layer(self.sender.clone());
             instances.created.push((dependency, Arc::new(client)));
         }
         instances.created[index].1.clone()

@@ -23,6 +23,7 @@ pub const ALL: &[(&str, &str)] = scenarios![
     "partial-failure",
     "dead-route",
     "batches",
+    "job-loop",
     "overload-limit",
     "overload-shed",
     "crowding-limit",

@@ -3,8 +3,8 @@
 use std::{fmt::Display, ops::RangeInclusive, time::Duration};
 
 use super::{
-    Dependency, Fault, FaultKind, Hop, KeyProblem, Load, Policy, Route, Scenario, TextDuration,
-    hop::Retry,
+    Arrivals, Dependency, Fault, FaultKind, Hop, KeyProblem, Load, Policy, Route, Scenario,
+    TextDuration, hop::Retry,
 };
 use crate::limits;
 
@@ -16,12 +16,17 @@ type Checked = Result<(), KeyProblem>;
 pub fn check(scenario: &Scenario) -> Result<Vec<KeyProblem>, KeyProblem> {
     let mut unused = Vec::new();
     scenario.name.as_deref().map_or(Ok(()), check_name)?;
-    check_load(&scenario.load).map_err(under("load"))?;
+    let load = &scenario.load;
+    let message = "missing key `rps`, or `workers` for a loop";
+    require(load.rps.is_some() || load.workers.is_some(), "load", message)?;
+    check_load(load).map_err(under("load"))?;
+    unused.extend(unused_in_load(load).map(under("load")));
     check_count("hop", scenario.hops.len(), 1..=limits::HOPS)?;
     for (index, hop) in scenario.hops.iter().enumerate() {
         let table = format!("hop[{index}]");
         check_hop(hop).map_err(under(&table))?;
         unused.extend(unused_in_hop(hop).map(under(&table)));
+        unused.extend(removed_in_hop(hop).map(under(&table)));
     }
     let dependency = &scenario.dependency;
     check_dependency(dependency).map_err(under("dependency"))?;
@@ -39,7 +44,7 @@ pub fn check(scenario: &Scenario) -> Result<Vec<KeyProblem>, KeyProblem> {
         unused.extend(unused_in_fault(fault).map(under(&table)));
     }
     let message = format!("during a surge, is over the limit of {}", limits::RPS);
-    let peak_rps = scenario.load.rps * scenario.load_clock().top_speed();
+    let peak_rps = load.rps.unwrap_or_default() * scenario.load_clock().top_speed();
     require(peak_rps <= limits::RPS, "load.rps", message)?;
     Ok(unused)
 }
@@ -51,7 +56,11 @@ fn check_name(name: &str) -> Checked {
 }
 
 fn check_load(load: &Load) -> Checked {
-    within("rps", load.rps, limits::MIN_RPS..=limits::RPS)?;
+    within("rps", load.rps.unwrap_or(1.0), limits::MIN_RPS..=limits::RPS)?;
+    within("workers", load.workers.unwrap_or(1), 1..=limits::WORKERS)?;
+    within("jobs", load.jobs.unwrap_or(1), 1..=limits::CALLS as u32)?;
+    let message = "a loop needs this key, which is the size of its input";
+    require(load.workers.is_none() || load.jobs.is_some(), "jobs", message)?;
     require(load.duration.0 >= Duration::from_secs(1), "duration", "must be at least 1 s")?;
     within("batch", load.batch(), 1..=limits::BATCH)
 }
@@ -102,6 +111,8 @@ fn check_fault(fault: &Fault, scenario: &Scenario) -> Checked {
         let exists = scenario.routes.iter().any(|route| route.name == *name);
         require(exists, "route", format!("no [[route]] has the name {name:?}"))?;
     }
+    let message = "a loop has no surge, since it sends a call only when one has ended";
+    require(fault.kind != FaultKind::Surge || scenario.load.workers.is_none(), "kind", message)?;
     let message = match fault.kind {
         FaultKind::Slowdown => {
             "a slowdown needs this key; `factor = 4` makes it four times as slow"
@@ -110,6 +121,26 @@ fn check_fault(fault: &Fault, scenario: &Scenario) -> Checked {
         FaultKind::Stall | FaultKind::Errors => return Ok(()),
     };
     require(fault.factor.is_some(), "factor", message)
+}
+
+fn unused_in_load(load: &Load) -> impl Iterator<Item = KeyProblem> {
+    let is_loop = load.workers.is_some();
+    let open = [
+        ("rps", load.rps.is_some(), !is_loop),
+        ("arrivals", matches!(load.arrivals, Arrivals::Random), !is_loop),
+        ("batch", load.batch.is_some(), !is_loop),
+    ];
+    let closed = [("jobs", load.jobs.is_some(), is_loop)];
+    unused(open, "with `workers`").chain(unused(closed, "without `workers`"))
+}
+
+fn removed_in_hop(hop: &Hop) -> impl Iterator<Item = KeyProblem> {
+    let breaker = hop.breaker.unwrap_or_default();
+    let keys = [
+        ("breaker.probes", breaker.probes.is_some(), false),
+        ("breaker.probe_lease", breaker.probe_lease.is_some(), false),
+    ];
+    unused(keys, "any more, since the breaker sends one probe at a time")
 }
 
 fn unused_in_dependency(dependency: &Dependency) -> impl Iterator<Item = KeyProblem> {

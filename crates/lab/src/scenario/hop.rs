@@ -119,6 +119,12 @@ impl Hop {
             / window.as_secs_f64()
     }
 
+    /// The same in a long outage, which suspends a floor unless it is above the default.
+    pub fn lasting_floor_rps(&self) -> f64 {
+        let floor = self.budget.and_then(|budget| budget.floor);
+        if floor > Some(BUDGET_FLOOR) { self.floor_rps() } else { 0.0 }
+    }
+
     /// How long the hop waits for one attempt, if anything limits that.
     pub fn longest_attempt(&self) -> Option<Duration> {
         self.attempt_timeout.map(|time| time.0).into_iter().chain(self.effective_deadline()).min()

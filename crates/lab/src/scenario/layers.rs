@@ -32,8 +32,9 @@ pub struct Breaker {
     streak: Option<Streak>,
     open_for: Option<TextDuration>,
     max_open_for: Option<TextDuration>,
-    probes: Option<u32>,
-    probe_lease: Option<TextDuration>,
+    /// These two have no effect. A file that names them opens with a warning.
+    pub(super) probes: Option<u32>,
+    pub(super) probe_lease: Option<TextDuration>,
     ramp: Option<TextDuration>,
     #[serde(default)]
     never_trip: bool,
@@ -104,7 +105,7 @@ impl Breaker {
     fn build(self, seed: u64) -> Result<CircuitBreaker, BuildError> {
         let mut builder = CircuitBreaker::builder().seed(seed);
         set!(builder, self, failure_ratio, min_attempts, window);
-        set!(builder, self, open_for, max_open_for, probes, probe_lease, ramp);
+        set!(builder, self, open_for, max_open_for, ramp);
         if let Some(streak) = self.streak {
             builder = builder.streak(streak.failures, streak.lasting.0);
         }

@@ -45,10 +45,19 @@ impl Scenario {
         ScaledClock::new(&self.faults, Fault::load_factor)
     }
 
+    /// The calls in a second while all is well. For a loop that follows from the dependency's speed.
+    pub fn rps(&self) -> f64 {
+        let Some(workers) = self.load.workers else { return self.load.rps.unwrap_or_default() };
+        self.mixed_capacity() * (f64::from(workers) / self.dependency.workers()).min(1.0)
+    }
+
     /// How many measured calls a run is expected to make.
     pub fn calls(&self) -> f64 {
+        if self.load.workers.is_some() {
+            return self.load.jobs.unwrap_or_default().into();
+        }
         let seconds = self.load_clock().reading_at(self.load.duration.0.as_secs_f64());
-        (self.load.rps * seconds).max(self.load.batch().into())
+        (self.rps() * seconds).max(self.load.batch().into())
     }
 
     /// The requests that the healthy dependency can serve in a second, given the mix of routes.
@@ -77,7 +86,10 @@ impl Scenario {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [load] table")]
 pub struct Load {
-    pub rps: f64,
+    rps: Option<f64>,
+    /// The workers of a closed loop, each of which takes the next of `jobs` when its last one ends.
+    pub workers: Option<u32>,
+    pub jobs: Option<u32>,
     pub duration: TextDuration,
     #[serde(default, deserialize_with = "any_case")]
     pub arrivals: Arrivals,

@@ -51,7 +51,7 @@ fn multipliers_are_given_hop_by_hop() {
 /// This also checks the audit's copies of the layers' defaults.
 #[test]
 fn sustained_multiplier_is_what_a_long_outage_measures() {
-    let fleet = format!("{NO_BREAKER}, instances = 100");
+    let fleet = format!("{NO_BREAKER}, instances = 100, budget.floor = 4");
     let generous = format!("{NO_BREAKER}, budget.ratio = 5");
     for hops in [&[NO_BREAKER][..], &[&fleet], &[&generous], &[FIXED, NO_BREAKER], &[FIXED, FIXED]]
     {

@@ -5,10 +5,13 @@ use crate::{ALWAYS_DOWN, Lab, MINIMAL, assert_refused, assert_within, run, scena
 const EVERY_KEY: &str = include_str!("../fixtures/every-key.toml");
 
 #[test]
-fn a_file_with_every_key_opens_without_a_warning() {
+fn a_file_with_every_key_opens_and_only_the_removed_ones_get_a_warning() {
     let lab = Lab::with(EVERY_KEY);
     let output = lab.exec("run s.toml");
-    assert_eq!((output.code, output.stderr.as_str()), (0, ""));
+    let warnings: Vec<_> = output.stderr.lines().collect();
+    assert_eq!((output.code, warnings.len()), (0, 2));
+    assert!(warnings[0].contains("line 56: hop[2].breaker.probes: has no effect"));
+    assert!(warnings[1].contains("hop[2].breaker.probe_lease: has no effect"));
     assert!(output.stdout.starts_with("Every key (20 s"));
     assert_eq!(lab.json("audit s.toml")["worst_case_multiplier"], 10.0);
 }
@@ -57,8 +60,6 @@ fn every_layer_setting_changes_the_run() {
         "breaker.streak = { failures = 1,lasting = '0s' }",
         "breaker.open_for = '3s'",
         "breaker.max_open_for = '1s'",
-        "breaker.probes = 20",
-        "breaker.probe_lease = '100ms'",
         "breaker.ramp = '0s'",
         "breaker.never_trip = true",
     ] {
@@ -164,7 +165,7 @@ fn a_setting_that_the_layers_refuse_names_its_key_and_line() {
         "line 44: hop[2].budget.ratio: ",
     );
     assert_refused(
-        &EVERY_KEY.replace("probes = 2", "probes = 0"),
+        &EVERY_KEY.replace("probes = 2", "probes = -1"),
         "run",
         "line 56: hop[2].breaker.probes: ",
     );

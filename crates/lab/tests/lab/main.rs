@@ -2,6 +2,7 @@
 
 mod audit;
 mod built_in;
+mod closed_loop;
 mod contention;
 mod files;
 mod limits;

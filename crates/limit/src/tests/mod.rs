@@ -1,42 +1,78 @@
-mod evidence;
-mod gate;
-mod limiter;
-mod machine;
-mod scale;
-mod trim;
+mod handle;
+mod rules;
 
-use crate::machine::scale::Scale;
-use crate::machine::window::{Sample, Summary};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
-/// The time limit in these tests, in seconds.
-const TIME_LIMIT: f64 = 2.0;
+use stormbreak_core::control::{AttemptEnd, AttemptStart, Control, Turn};
+use stormbreak_core::internal::{Frame, Time, TimeLimit, nanos};
+use stormbreak_core::{Classifier, ErrorKind, Outcome, Route};
+use tokio::time::advance;
+use tower::{Layer, Service, service_fn};
 
-/// A window of 100 successes, with rejections and no timeouts.
-fn window(closed: f64, in_flight: f64, latency: f64) -> Summary {
-    Summary {
-        closed,
-        length: 1.0,
-        in_flight,
-        most_in_flight: in_flight,
-        latency,
-        timeout_share: 0.0,
-        share_below_mark: 0.0,
-        successes: 100.0,
-        had_rejections: true,
+use crate::gate::Permit;
+use crate::{InFlightLimit, InFlightLimitLayer, LimitChange, LimitReason};
+
+const MS: Duration = Duration::from_millis(1);
+const TIME_LIMIT: Duration = Duration::from_secs(2);
+
+struct Admitted(InFlightLimit, Permit, TimeLimit, Route);
+
+impl Admitted {
+    fn end(self, outcome: Outcome) {
+        self.0.gate().record(self.1, &AttemptEnd::new(self.2, outcome.into(), self.3));
     }
 }
 
-fn success(sent: f64, in_flight: f64, latency: f64) -> Sample {
-    Sample { sent, ended: sent + latency, time_limit: TIME_LIMIT, in_flight, timed_out: false }
+fn admit_with(limit: &InFlightLimit, time: Duration, route: Route) -> Option<Admitted> {
+    let time = TimeLimit::call(Time::now(), u64::MAX).within(Time::now().plus(nanos(time)));
+    let (mut frame, mut permit) = (Frame::EMPTY, Permit::default());
+    frame.stack.route = route;
+    let turn =
+        limit.gate().turn(&mut permit, &AttemptStart::new(time, &frame, false), Waker::noop());
+    (turn == Turn::Now).then(|| Admitted(limit.clone(), permit, time, route))
 }
 
-fn timeout(sent: f64) -> Sample {
-    Sample { timed_out: true, ..success(sent, 100.0, TIME_LIMIT) }
+fn admit(limit: &InFlightLimit) -> Option<Admitted> {
+    admit_with(limit, TIME_LIMIT, Route::default())
 }
 
-fn scale_with_baseline(baseline: f64) -> Scale {
-    let mut scale = Scale::default();
-    scale.note_time_limit(0.0, TIME_LIMIT);
-    scale.set_baseline(0.0, baseline);
-    scale
+/// Has one attempt succeed after `latency`, and then ends those of 1.5 s with `outcome` when their
+/// time is up.
+async fn success_then(limit: &InFlightLimit, latency: Duration, outcome: Outcome) {
+    let last_success = admit(limit).unwrap();
+    advance(latency).await;
+    last_success.end(Outcome::success());
+    let mut attempts = VecDeque::new();
+    for tick in 0..35 {
+        attempts.extend((tick < 15).then(|| admit(limit).unwrap()));
+        if tick >= 20 {
+            attempts.pop_front().unwrap().end(outcome);
+        }
+        advance(100 * MS).await;
+    }
+}
+
+/// Makes timeouts unusual again.
+async fn succeed_for_a_while(limit: &InFlightLimit) {
+    for _ in 0..50 {
+        let attempt = admit(limit).unwrap();
+        advance(100 * MS).await;
+        attempt.end(Outcome::success());
+    }
+}
+
+async fn engage(limit: &InFlightLimit) {
+    success_then(limit, 1900 * MS, Outcome::timeout()).await;
+    assert_eq!(limit.snapshot().limit(), Some(1));
+}
+
+fn with_changes() -> (InFlightLimit, Arc<Mutex<Vec<LimitChange>>>) {
+    let changes = Arc::new(Mutex::new(Vec::new()));
+    let heard = changes.clone();
+    let builder =
+        InFlightLimit::builder().on_change(move |it| heard.lock().unwrap().push(it.clone()));
+    (builder.build().unwrap(), changes)
 }

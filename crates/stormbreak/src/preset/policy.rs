@@ -60,6 +60,11 @@ impl Policy for DependencyPolicy {
     }
 
     #[inline]
+    fn call_succeeded(&self) {
+        self.shared.budget.call_succeeded();
+    }
+
+    #[inline]
     fn hedger(&self) -> Option<&dyn Hedger> {
         self.shared.settings.hedging.as_ref().map(|hedging| hedging.hedger())
     }

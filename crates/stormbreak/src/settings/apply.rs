@@ -95,7 +95,13 @@ impl BreakerTable {
             breaker = breaker.streak(failures, lasting.0);
         }
         set_present!(breaker, self: window.0, max_scopes, failure_ratio, min_attempts, ramp.0);
-        set_present!(breaker, self: open_for.0, max_open_for.0, probes, probe_lease.0);
+        set_present!(breaker, self: open_for.0, max_open_for.0);
+        let removed = [self.probes.map(|_| "probes"), self.probe_lease.map(|_| "probe_lease")];
+        for key in removed.into_iter().flatten() {
+            tracing::warn!(
+                "the setting `breaker.{key}` no longer has any effect, and can be deleted"
+            );
+        }
         breaker.check().map_err(Self::locate)?;
         Ok(breaker)
     }

@@ -44,7 +44,7 @@ table! {
     /// | `adaptive_limit`, `breaker_per_host`, `external`, `long_streams` | `true` or `false` |
     /// | [`backoff`](crate::backoff::JitterBackoffBuilder) | a table: `base`, `cap`, `max_hint` |
     /// | [`budget`](crate::budget::RetryBudgetBuilder) | a table: `ratio`, `window`, `floor`, `burst`, `max_delay` |
-    /// | [`breaker`](crate::breaker::CircuitBreakerBuilder) | a table: `never_trip`, `window`, `max_scopes`, `failure_ratio`, `min_attempts`, `streak.failures`, `streak.lasting`, `open_for`, `max_open_for`, `probes`, `probe_lease`, `ramp` |
+    /// | [`breaker`](crate::breaker::CircuitBreakerBuilder) | a table: `never_trip`, `window`, `max_scopes`, `failure_ratio`, `min_attempts`, `streak.failures`, `streak.lasting`, `open_for`, `max_open_for`, `ramp` |
     /// | [`hedging`](crate::Hedging) | `true`, `false`, or a table: `after` |
     /// | [`shared_pause`](crate::pause::SharedPauseBuilder) | `true`, `false`, or a table: `max_pause`, `max_waiting`, `max_scopes` |
     /// | [`idempotency_keys`](crate::idempotency::IdempotencyKeyBuilder) | `true`, `false`, or a table: `header`, `quoted` |
@@ -93,6 +93,7 @@ table! {
         min_attempts: u32,
         open_for: Time,
         max_open_for: Time,
+        // These two have no effect. A file that names them opens with a warning.
         probes: u32,
         probe_lease: Time,
         ramp: Time,

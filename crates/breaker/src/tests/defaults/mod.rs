@@ -3,15 +3,14 @@
 mod opening;
 mod probing;
 mod ramp;
+mod routes;
 mod settings;
 
 use std::sync::{Arc, Mutex};
 
 use stormbreak_core::internal::Health::{Failure, Neutral, Success, TimedOut};
-use stormbreak_core::internal::{Health, Time, TimeLimit};
 
 use super::*;
-use crate::attempt::{AttemptKind, Ticket};
 use crate::{BreakerChange, BreakerState, OpenReason};
 
 /// A breaker, and the changes that it has announced.
@@ -19,9 +18,6 @@ struct Rig {
     breaker: CircuitBreaker,
     changes: Arc<Mutex<Vec<BreakerChange>>>,
 }
-
-/// An attempt that was admitted and has not ended.
-struct Pending(Ticket, TimeLimit);
 
 impl Rig {
     fn new() -> Self {
@@ -53,15 +49,18 @@ impl Rig {
         self
     }
 
+    /// The time until the next probe, which must not be due.
+    fn next_probe(&self) -> Duration {
+        admit(&self.breaker, Retry, Route::default()).err().unwrap().retry_after().unwrap()
+    }
+
     /// Waits until a probe is due.
     async fn until_probe(&self) {
-        let rejection = self.breaker.circuit().admit(Time::now(), First).unwrap_err();
-        advance(rejection.retry_after().unwrap()).await;
+        advance(self.next_probe()).await;
     }
 
     fn start(&self, kind: AttemptKind) -> Option<Pending> {
-        let now = Time::now();
-        Some(Pending(self.breaker.circuit().admit(now, kind).ok()?, TimeLimit::call(now, 1)))
+        admit(&self.breaker, kind, Route::default()).ok()
     }
 
     fn start_many(&self, count: usize) -> Vec<Pending> {
@@ -69,9 +68,7 @@ impl Rig {
     }
 
     fn end(&self, attempts: impl IntoIterator<Item = Pending>, health: Health) {
-        for Pending(ticket, limit) in attempts {
-            self.breaker.circuit().record(ticket, health, &limit);
-        }
+        attempts.into_iter().for_each(|attempt| attempt.end(health));
     }
 
     /// Makes `count` attempts that each end at once, and says how many were admitted.
@@ -81,11 +78,6 @@ impl Rig {
 
     fn send(&self, health: Health, count: usize) -> usize {
         self.send_as(First, health, count)
-    }
-
-    /// Gets a response's headers, and leaves the outcome to its body.
-    fn defer(&self, Pending(ticket, limit): Pending) -> stormbreak_core::internal::LateOutcome {
-        crate::tests::defer(self.breaker.circuit().local(), ticket, limit)
     }
 
     fn state(&self) -> BreakerState {

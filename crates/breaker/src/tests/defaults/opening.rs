@@ -26,8 +26,8 @@ async fn change_carries_the_run_that_opened_it() {
 
 #[tokio::test(start_paused = true)]
 async fn dependency_that_often_fails_needs_a_run_that_chance_does_not_explain() {
-    // The smallest n with p^n <= 0.0001, for p = 1/2, 4/5 and 19/20. It is never above 1,000.
-    for (failures_per_success, needed) in [(1, 14), (4, 42), (19, 180), (500, 1000)] {
+    // The smallest n with p^n <= 1e-6, for p = 1/2, 4/5 and 19/20. It is never above 1,000.
+    for (failures_per_success, needed) in [(1, 20), (4, 62), (19, 270), (500, 1000)] {
         let rig = Rig::new();
         for _ in 0..80 {
             rig.send(Failure, failures_per_success);
@@ -40,27 +40,11 @@ async fn dependency_that_often_fails_needs_a_run_that_chance_does_not_explain() 
 #[tokio::test(start_paused = true)]
 async fn one_long_run_raises_the_bar_a_little_and_successes_lower_it_again() {
     // The run counts as 40 failures, so the average is 5 for each success, and falls by an eighth.
-    for (successes, needed) in [(1, 51), (2, 45), (17, 10)] {
+    for (successes, needed) in [(1, 76), (2, 68), (22, 10)] {
         let rig = Rig::new();
         rig.send(Failure, 900);
         rig.send(Success, successes);
         assert_eq!(rig.fail_until_open(200).await, needed);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn pending_attempts_are_not_failures_and_neutral_ones_are_not_pending() {
-    for (pending, neutral, state) in [(6, 0, Open), (7, 0, Closed), (6, 500, Open)] {
-        let rig = Rig::new();
-        rig.send(Failure, 91);
-        let _slow = rig.start_many(pending);
-        rig.send(Neutral, neutral);
-        for _ in 0..4 {
-            advance(ms(250)).await;
-            rig.send(Failure, 1);
-        }
-        // The first failure was sent before the run began, so 95 have failed of 94 + `pending`.
-        assert_eq!(rig.state(), state, "{pending} pending");
     }
 }
 
@@ -73,7 +57,9 @@ async fn timeouts_open_it_however_many_later_attempts_are_pending() {
             advance(ms(120)).await;
         }
         rig.end([hung.remove(0)], health);
+        rig.end(hung.drain(..2), health);
         let _later = rig.start_many(100);
+        advance(ms(1000)).await;
         rig.end(hung, health);
         assert_eq!(rig.state(), state);
     }
@@ -168,7 +154,7 @@ async fn rare_failures_among_bodies_that_callers_leave_early_do_not_open_it() {
         let attempt = rig.start(First).expect("the breaker opened");
         match call % 100 {
             0 => rig.end([attempt], Failure),
-            _ => rig.defer(attempt).report(Outcome::neutral()),
+            _ => attempt.defer().report(Outcome::neutral()),
         }
         advance(ms(5)).await;
     }
@@ -181,7 +167,7 @@ async fn body_that_is_left_early_ends_a_run_unless_it_was_marked() {
     for (outcome, state) in [(neutral, Closed), (neutral.do_not_retry(), Open), (BAD, Open)] {
         let rig = Rig::new();
         rig.send(Failure, 100);
-        rig.defer(rig.start(First).unwrap()).report(outcome);
+        rig.start(First).unwrap().defer().report(outcome);
         rig.send(Failure, 1);
         advance(ms(1000)).await;
         rig.send(Failure, 1);
@@ -192,27 +178,66 @@ async fn body_that_is_left_early_ends_a_run_unless_it_was_marked() {
 #[tokio::test(start_paused = true)]
 async fn body_that_is_dropped_when_its_time_is_up_is_a_timeout() {
     let rig = Rig::with(CircuitBreaker::builder().streak(1, ms(0)));
-    let body = rig.defer(rig.start(First).unwrap());
+    let body = rig.start(First).unwrap().defer();
     advance(ms(1)).await;
     drop(body);
     assert_eq!(rig.state(), Open);
 }
 
 #[tokio::test(start_paused = true)]
-async fn old_failures_and_new_ones_add_up_to_a_suspected_outage() {
-    for (old, state) in [(8, Closed), (9, Open)] {
+async fn run_opens_it_only_once_the_attempts_sent_during_it_have_ended() {
+    for (health, state) in [(None, Closed), (Some(Success), Closed), (Some(Neutral), Open)] {
         let rig = Rig::new();
-        rig.send(Failure, old - 3);
-        advance(ms(60_000)).await;
-        rig.send(Failure, 4);
-        rig.send_as(Repeat, Failure, 1);
-        assert_eq!(rig.state(), state, "{old}");
+        rig.send(Failure, 100);
+        let slow = rig.start(First).unwrap();
+        advance(ms(1000)).await;
+        rig.send(Failure, 100);
+        assert_eq!(rig.state(), Closed);
+        health.inspect(|&health| slow.end(health));
+        rig.send(Failure, 1);
+        assert_eq!(rig.state(), state, "{health:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
+async fn attempt_that_never_ends_delays_opening_by_about_a_second() {
+    let rig = Rig::new();
+    rig.send(Failure, 3);
+    let _endless = rig.start(First);
+    assert!((200..=210).contains(&rig.fail_until_open(10).await));
+}
+
+#[tokio::test(start_paused = true)]
+async fn late_successes_from_before_the_outage_neither_keep_it_closed_nor_close_it() {
+    let rig = Rig::new();
+    let mut slow = rig.start_many(200);
+    for _ in 0..200 {
+        advance(ms(10)).await;
+        rig.send(Failure, 1);
+        rig.end(slow.pop(), Success);
+    }
+    assert_eq!(rig.announced(), [Open]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn success_that_was_sent_after_the_run_closes_it_at_once() {
+    let (rig, mut hung) = (Rig::new(), Vec::new());
+    for _ in 0..30 {
+        hung.extend(rig.start(First));
+        advance(ms(100)).await;
+    }
+    let in_time = hung.pop();
+    for attempt in hung {
+        attempt.end(TimedOut);
+        advance(ms(100)).await;
+    }
+    rig.end(in_time, Success);
+    assert_eq!(rig.announced(), [Open, Closed]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn queue_that_is_refused_all_at_once_is_no_outage_unless_failures_go_on() {
-    for (later, state) in [(99, Closed), (100, Open)] {
+    for (later, state) in [(999, Closed), (1000, Open)] {
         let (rig, mut queued) = (Rig::new(), Vec::new());
         for _ in 0..30 {
             queued.extend(rig.start(First));

@@ -32,22 +32,15 @@ async fn streak_replaces_the_default_rule_and_counts_retries() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn any_setting_of_the_open_periods_turns_them_on() {
-    for (builder, period, probes) in [
-        (builder().open_for(ms(60_000)), 60_000, 3),
-        (builder().max_open_for(ms(9000)), 1000, 3),
-        (builder().probes(7), 1000, 7),
-        (builder().probe_lease(ms(9000)), 1000, 3),
-    ] {
+async fn either_setting_of_the_open_periods_turns_them_on() {
+    for (builder, period) in
+        [(builder().open_for(ms(60_000)), 60_000), (builder().max_open_for(ms(9000)), 1000)]
+    {
         let rig = Rig::with(builder).opened().await;
         advance(ms(period * 3 / 4 - 1)).await;
         assert_eq!((rig.start_many(9).len(), rig.state()), (0, Open));
         advance(ms(3_600_000)).await;
-        let out = rig.start_many(100);
-        assert_eq!(out.len(), probes);
-        rig.end(out, Failure);
-        assert_eq!(rig.announced(), [Open, HalfOpen, Open]);
-        assert_eq!(rig.last_reason(), Some(OpenReason::StillDown));
+        assert_eq!((rig.send(Failure, 100), rig.announced()), (1, vec![Open]));
     }
 }
 
@@ -79,11 +72,11 @@ async fn new_settings_keep_the_evidence_and_the_state_and_reach_every_scope() {
 #[test]
 fn debug_shows_the_settings_in_effect_and_a_bad_update_changes_none() {
     let breaker = builder().open_for(ms(200)).ramp(ms(0)).build().unwrap();
-    assert_eq!(breaker.reconfigure(builder().probes(0)).unwrap_err().setting(), "probes");
+    assert_eq!(breaker.reconfigure(builder().window(ms(0))).unwrap_err().setting(), "window");
     assert_eq!(
         format!("{breaker:?}"),
         "CircuitBreaker { window: 10s, max_scopes: 1024, open_for: 200ms, max_open_for: 5s, \
-         probes: 3, probe_lease: 2s, ramp: 0ns, .. }"
+         ramp: 0ns, .. }"
     );
 }
 
