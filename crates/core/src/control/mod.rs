@@ -5,7 +5,10 @@
 //!
 //! Put that layer below a `Dependency`'s layer or below a `JitterBackoffLayer`. Its refusal then ends
 //! the call with [`StopReason::Refused`](crate::StopReason::Refused). The refusal is not retried, is
-//! not counted as an attempt, costs no budget, and is neutral for the other controls.
+//! not counted as an attempt, costs no budget, and is neutral for the other controls. A refused retry
+//! gives the caller the refusal in place of the earlier failure, and a refused hedge leaves the first
+//! attempt alone. The error's `control()` is the name that you gave, and `is_unavailable()` is false. As
+//! an axum response it is a 503, and as a tonic status it is `RESOURCE_EXHAUSTED`.
 //!
 //! ```
 //! use std::sync::Arc;
