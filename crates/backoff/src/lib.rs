@@ -36,6 +36,8 @@
 //! | [`base`](JitterBackoffBuilder::base) | 250 ms |
 //! | [`cap`](JitterBackoffBuilder::cap) | 20 s |
 //! | [`max_hint`](JitterBackoffBuilder::max_hint) | 60 s |
+//! | [`rate_limit_wait`](JitterBackoffBuilder::rate_limit_wait) | four times `base` |
+//! | [`retry_refused_writes`](JitterBackoffBuilder::retry_refused_writes) | off |
 //! | [`hedging`](JitterBackoffLayer::hedging) | off |
 //!
 //! # Telemetry

@@ -2,7 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use stormbreak_core::BuildError;
-use stormbreak_core::internal::{Jitter, RetryRules, ceiling, nanos, require};
+use stormbreak_core::internal::{Jitter, RateLimitWait, RetryRules, ceiling, nanos, require};
 
 /// How many attempts a call gets, and how long it waits between them.
 ///
@@ -14,6 +14,14 @@ pub struct JitterBackoff {
     base: u64,
     cap: u64,
     jitter: Jitter,
+}
+
+const DEFAULT_BASE: u64 = 250_000_000;
+const DEFAULT_CAP: u64 = 20_000_000_000;
+
+/// With the default base this is a second, which is the shortest window that quotas commonly have.
+fn guessed_wait(base: u64, cap: u64) -> RateLimitWait {
+    RateLimitWait::Guessed { first: base.saturating_mul(4), cap }
 }
 
 impl JitterBackoff {
@@ -55,9 +63,11 @@ impl Default for JitterBackoff {
                 attempts: 3,
                 resets_only: false,
                 max_hint: nanos(Duration::from_secs(60)),
+                rate_limit_wait: guessed_wait(DEFAULT_BASE, DEFAULT_CAP),
+                retries_refused_writes: false,
             },
-            base: nanos(Duration::from_millis(250)),
-            cap: nanos(Duration::from_secs(20)),
+            base: DEFAULT_BASE,
+            cap: DEFAULT_CAP,
             jitter: Jitter::default(),
         }
     }
@@ -65,12 +75,16 @@ impl Default for JitterBackoff {
 
 impl fmt::Debug for JitterBackoff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (RateLimitWait::Known(wait) | RateLimitWait::Guessed { first: wait, .. }) =
+            self.rules.rate_limit_wait;
         f.debug_struct("JitterBackoff")
             .field("attempts", &self.rules.attempts)
             .field("base", &Duration::from_nanos(self.base))
             .field("cap", &Duration::from_nanos(self.cap))
             .field("max_hint", &Duration::from_nanos(self.rules.max_hint))
             .field("only_on_reset", &self.rules.resets_only)
+            .field("rate_limit_wait", &Duration::from_nanos(wait))
+            .field("retry_refused_writes", &self.rules.retries_refused_writes)
             .finish_non_exhaustive()
     }
 }
@@ -125,6 +139,35 @@ impl JitterBackoffBuilder {
         })
     }
 
+    /// How long to wait after a rate limit that gives no hint, such as a bare 429. Use it when the API's
+    /// documentation says how long; GitHub's asks for a minute.
+    ///
+    /// It then counts as the server's hint: it is never shortened, it must not be over
+    /// [`max_hint`](Self::max_hint), and it starts a `Dependency`'s shared pause.
+    ///
+    /// By default the wait is four times the [`base`](Self::base). It doubles with each retry up to the
+    /// [`cap`](Self::cap), and takes at most half of the time left. The usual jitter is added to either.
+    pub fn rate_limit_wait(mut self, wait: Duration) -> Self {
+        self.0.rules.rate_limit_wait = RateLimitWait::Known(nanos(wait));
+        self
+    }
+
+    /// Whether to retry a request that is not safe to repeat, such as a POST, after the server has refused
+    /// it. Turn this on for a server that does none of the work before it refuses.
+    ///
+    /// | protocol | a refusal is |
+    /// |---|---|
+    /// | HTTP | a 429, a 529, a 403 that says how long to wait, or Envoy's rate limit |
+    /// | gRPC | RESOURCE_EXHAUSTED with a pushback or a `RetryInfo`, or Envoy's rate limit |
+    /// | your own classifier's | [`Outcome::throttled`](stormbreak_core::Outcome::throttled) |
+    ///
+    /// After a 502, a 503, a timeout or a lost connection, the request may have had its effect, and is
+    /// still not retried. Nor is it if reqwest has followed a redirect to another path, and that refused.
+    pub fn retry_refused_writes(mut self, is_on: bool) -> Self {
+        self.0.rules.retries_refused_writes = is_on;
+        self
+    }
+
     /// Makes the waits repeatable, for tests. Instances that share a seed retry in step.
     pub fn seed(self, seed: u64) -> Self {
         Self(JitterBackoff { jitter: Jitter::new(Some(seed)), ..self.0 })
@@ -134,12 +177,22 @@ impl JitterBackoffBuilder {
     ///
     /// # Errors
     /// Names the setting that is out of range.
-    pub fn build(self) -> Result<JitterBackoff, BuildError> {
+    pub fn build(mut self) -> Result<JitterBackoff, BuildError> {
         require(
             self.0.rules.attempts > 0,
             "attempts",
             "must be at least 1, since it counts the first",
         )?;
+        match self.0.rules.rate_limit_wait {
+            RateLimitWait::Known(wait) => require(
+                wait <= self.0.rules.max_hint,
+                "rate_limit_wait",
+                "must not be longer than `max_hint`",
+            )?,
+            RateLimitWait::Guessed { .. } => {
+                self.0.rules.rate_limit_wait = guessed_wait(self.0.base, self.0.cap);
+            }
+        }
         Ok(self.0)
     }
 }

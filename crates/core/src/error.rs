@@ -18,7 +18,7 @@ pub enum ErrorKind {
     CircuitOpen,
     /// The whole call ran out of time.
     DeadlineExceeded,
-    /// The last attempt ran out of time.
+    /// The last attempt ran out of time, or its response's body was silent for the idle timeout.
     AttemptTimedOut,
     /// Too many attempts were in flight, so the limit refused this one.
     OverLimit,

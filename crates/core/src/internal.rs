@@ -18,7 +18,7 @@ pub use crate::cooperate::{poll_cooperate, spend_budget};
 pub use crate::decision::{Decision, Observer};
 pub use crate::dependency_name::DependencyName;
 pub use crate::engine::call::{Call, Ending, Next, TIMER_TICK};
-pub use crate::engine::policy::{Hedger, Policy, RetryRules, TimeRules};
+pub use crate::engine::policy::{Hedger, Policy, RateLimitWait, RetryRules, TimeRules};
 pub use crate::error::require;
 pub use crate::error_mode::TypedError;
 pub use crate::estimate::{Pace, in_flight_for};
@@ -33,7 +33,7 @@ pub use crate::priority_headers::{
 };
 pub use crate::rejection::{
     OwnError, annotate_any, attempt_timed_out, classify_result, deadline_exceeded, find_rejection,
-    rejection_verdict,
+    rejection_verdict, went_silent,
 };
 pub use crate::report::report;
 pub use crate::shared::listeners::{Listener, Listeners};

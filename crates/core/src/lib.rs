@@ -33,6 +33,7 @@ mod outcome;
 mod overrides;
 mod priority;
 mod priority_headers;
+mod quota;
 mod rejection;
 mod report;
 mod route;

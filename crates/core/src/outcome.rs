@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::ErrorKind;
+use crate::quota::Quota;
 
 /// What the result of one attempt means: whether it is worth retrying, what it says about the
 /// dependency's health, and whether the work was [done](Self::not_done).
@@ -54,12 +55,20 @@ pub struct Verdict {
     pub marked: bool,
     /// The dependency reported a rate limit, so its hint is about other calls too.
     pub rate_limit: bool,
+    /// The server turned the request away, and says that it did none of the work.
+    pub refused: bool,
+    /// A hash of the path that refused the request, if a redirect may have led there. Otherwise 0.
+    pub refused_at: u32,
     /// The request conflicts with another, which may be an earlier one with the same idempotency key.
     pub conflict: bool,
     /// The inner service returned a rejection of this kind.
     pub rejected: Option<ErrorKind>,
     /// The server's shortest wait, in nanoseconds.
     pub hint: u64,
+    /// The server has said how long to wait, if only that there is no need to.
+    pub is_hinted: bool,
+    /// What the server says is left of its rate limit.
+    pub quota: Option<Quota>,
 }
 
 /// What an attempt says about the dependency.
@@ -99,7 +108,19 @@ impl Verdict {
 
     /// Whether the server may still be working on this failed attempt.
     pub fn may_be_running(&self) -> bool {
-        !self.never_sent && !self.rate_limit
+        !self.never_sent && !self.refused
+    }
+
+    /// Adds a hint that the server has given, unless the verdict has a longer one.
+    pub fn with_hint(self, wait: Option<Duration>) -> Self {
+        let Some(wait) = wait else { return self };
+        Self { hint: self.hint.max(crate::time::nanos(wait)), is_hinted: true, ..self }
+    }
+
+    /// Whether the server has reported a rate limit without saying how long it lasts.
+    #[inline]
+    pub fn is_bare_rate_limit(&self) -> bool {
+        self.rate_limit && !self.is_hinted
     }
 
     /// Whether the attempt failed.
@@ -125,9 +146,13 @@ impl Outcome {
             reset: false,
             marked: false,
             rate_limit: false,
+            refused: false,
+            refused_at: 0,
             conflict: false,
             rejected: None,
             hint: 0,
+            is_hinted: false,
+            quota: None,
         })
     }
 
@@ -164,10 +189,11 @@ impl Outcome {
 
     /// The dependency is healthy but asks this caller to come back later. An HTTP 429 is an example.
     ///
-    /// With [`retry_after`](Self::retry_after), it starts the shared pause, if that is turned on.
+    /// With [`retry_after`](Self::retry_after), it starts the shared pause, if that is turned on. It also
+    /// says that none of the work was done, so a dependency with `retry_refused_writes` retries any request.
     #[inline]
     pub const fn throttled() -> Self {
-        Self(Verdict { rate_limit: true, ..Verdict::TRY_LATER })
+        Self(Verdict { rate_limit: true, refused: true, ..Verdict::TRY_LATER })
     }
 
     /// The connection was lost, perhaps after the request arrived.
@@ -185,7 +211,19 @@ impl Outcome {
     /// Adds the server's hint: a retry waits at least this long.
     #[inline]
     pub fn retry_after(self, wait: Duration) -> Self {
-        Self(Verdict { hint: crate::time::nanos(wait), ..self.0 })
+        Self(Verdict { hint: crate::time::nanos(wait), is_hinted: true, ..self.0 })
+    }
+
+    /// Adds what the server says is left of its rate limit: `remaining` requests until the quota
+    /// `renews_in` some time. Controls read it from `AttemptEnd::quota`.
+    pub fn with_quota(self, remaining: u32, renews_in: Duration) -> Self {
+        Self(Verdict { quota: Some(Quota::new(remaining, renews_in)), ..self.0 })
+    }
+
+    /// What was given to [`with_quota`](Self::with_quota).
+    #[inline]
+    pub const fn quota(&self) -> Option<Quota> {
+        self.0.quota
     }
 
     /// Says that the hop below has marked this failure "do not retry". The outcome is not retried,

@@ -25,6 +25,8 @@ pub struct RequestOptions {
     pub extended_deadline: u64,
     /// The nanoseconds of an inherited deadline that the call leaves unused.
     pub reserved: u64,
+    /// The nanoseconds that replace the dependency's idle timeout; 0 for none.
+    pub idle_timeout: u64,
     /// The route that the user has named.
     pub route: Option<Route>,
     /// Make one attempt only.
@@ -47,6 +49,7 @@ impl Overrides {
             deadline: u64::MAX,
             extended_deadline: 0,
             reserved: 0,
+            idle_timeout: 0,
             route: None,
             no_retry: false,
             no_hedge: false,
@@ -100,9 +103,16 @@ impl Overrides {
     }
 
     /// Ends the deadline at the response's headers, so that its body may stream for as long as it
-    /// likes. No deadline is sent to the server, which would otherwise cut the stream.
+    /// does not go [silent](Self::idle_timeout). No deadline is sent to the server, which would otherwise
+    /// cut the stream.
     pub const fn long_stream(self) -> Self {
         Self(RequestOptions { long_stream: true, ..self.0 })
+    }
+
+    /// Sets how long the response's body may send nothing, in place of the dependency's idle timeout.
+    /// With `Duration::MAX`, a long stream may be silent for ever. Only a `Dependency` applies it.
+    pub fn idle_timeout(self, timeout: Duration) -> Self {
+        Self(RequestOptions { idle_timeout: crate::time::nanos(timeout).max(1), ..self.0 })
     }
 }
 
@@ -121,6 +131,7 @@ impl RequestOptions {
             deadline: self.deadline.min(other.deadline),
             extended_deadline: self.extended_deadline.max(other.extended_deadline),
             reserved: self.reserved.max(other.reserved),
+            idle_timeout: self.idle_timeout.max(other.idle_timeout),
             route: self.route.or(other.route),
             keyed: self.keyed | other.keyed,
             no_retry: self.no_retry | other.no_retry,

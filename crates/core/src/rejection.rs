@@ -30,6 +30,7 @@ enum Reason {
         cut_short: bool,
     },
     AttemptTimeout,
+    IdleTimeout,
     OverLimit,
     Paused,
     Control(&'static str),
@@ -105,7 +106,7 @@ impl Rejection {
         match self.0.reason {
             Reason::CircuitOpen => ErrorKind::CircuitOpen,
             Reason::Deadline { .. } => ErrorKind::DeadlineExceeded,
-            Reason::AttemptTimeout => ErrorKind::AttemptTimedOut,
+            Reason::AttemptTimeout | Reason::IdleTimeout => ErrorKind::AttemptTimedOut,
             Reason::OverLimit => ErrorKind::OverLimit,
             Reason::Paused => ErrorKind::Paused,
             Reason::Control(_) => ErrorKind::Refused,
@@ -132,6 +133,7 @@ impl fmt::Display for Rejection {
             Reason::CircuitOpen => "circuit open",
             Reason::Deadline { .. } => "deadline exceeded",
             Reason::AttemptTimeout => "attempt timed out",
+            Reason::IdleTimeout => "nothing arrived within the idle timeout",
             Reason::OverLimit => "too many attempts in flight",
             Reason::Paused => "paused at the dependency's request",
             Reason::Control(name) => return write!(f, "refused by {name}"),
@@ -151,6 +153,11 @@ pub fn deadline_exceeded(cut_short: bool) -> Rejection {
 #[inline]
 pub fn attempt_timed_out() -> Rejection {
     Rejection::new(Reason::AttemptTimeout)
+}
+
+/// The end of the time for which a response's body may send nothing.
+pub fn went_silent() -> Rejection {
+    Rejection::new(Reason::IdleTimeout)
 }
 
 /// What a rejection means to a call whose inner service returned it.

@@ -1,14 +1,15 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
-use stormbreak_core::internal::{Health, RequestSummary, Verdict, nanos};
+use stormbreak_core::internal::{Health, RequestSummary, Verdict};
 use stormbreak_core::{Blame, Cause, Classify, Error, Outcome, Overrides, Replay, Report, Route};
 
 use crate::grpc_status::grpc_status_outcome;
 use crate::headers::{
     HeadSummary, Wire, grpc_status, is_envoy_rate_limit, is_replayed, rate_limit_reset,
-    retry_after, should_retry,
+    retry_after, should_retry, tightest_quota,
 };
 use crate::message::{HttpRequest, HttpResponse, Resend, SavedRequest};
 use crate::read_body::BodyFailed;
@@ -30,9 +31,20 @@ type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + 
 /// | a gRPC or gRPC-Web status in the headers | as for `Grpc` |
 /// | anything else | [success](Outcome::success) |
 ///
-/// `Retry-After`, rate limit headers and `x-should-retry` then adjust the outcome. A write with an
-/// idempotency key is also retried after a 409 that has a `Retry-After`, or that follows an attempt
-/// which may still be running.
+/// `x-should-retry` then adjusts the outcome. A write with an idempotency key is also retried after a
+/// 409 that has a `Retry-After`, or that follows an attempt which may still be running.
+///
+/// The first of these that a response has is its [hint](Outcome::retry_after):
+///
+/// | header | read as |
+/// |---|---|
+/// | `retry-after-ms`, `x-ms-retry-after-ms`, `x-amz-retry-after` | milliseconds |
+/// | `Retry-After` | seconds, or a date |
+/// | on a 429, a 403 or Envoy's rate limit: the latest reset of a quota that is used up | seconds, a Unix time in seconds or milliseconds, a duration such as `6m0s`, or a date |
+///
+/// A quota is the IETF draft's `RateLimit` header, or two headers whose names differ only in `remaining`
+/// and `reset`, and start with `x-ratelimit-`, `x-rate-limit-`, `ratelimit-` or `anthropic-ratelimit-`.
+/// On any response, the tightest quota is the outcome's [`quota`](Outcome::quota).
 ///
 /// Only a 2xx says that the work was done. For the rest, the [`Blame`] is:
 ///
@@ -133,8 +145,9 @@ impl Http {
             None if status.is_success() && self.custom.is_none() && !head.may_be_replayed => {
                 Outcome::success()
             }
-            None => self.classify_response(status, headers),
+            None => note_refuser(self.classify_response(status, headers), response),
         };
+        let outcome = if head.may_have_quota { with_quota(outcome, headers) } else { outcome };
         (outcome, head.may_have_body(status))
     }
 
@@ -160,12 +173,27 @@ impl Http {
             Some(true) => verdict.transient = true,
             None => {}
         }
-        // A hint of zero would read as no hint.
-        let hint =
-            wait_hint(status, headers).map_or(0, |wait| nanos(wait).max(verdict.conflict.into()));
-        verdict.hint = hint.max(verdict.hint);
-        verdict.into()
+        // For a conflict, a hint of zero would read as no hint.
+        let least = Duration::from_nanos(verdict.conflict.into());
+        verdict.with_hint(wait_hint(status, headers).map(|wait| wait.max(least))).into()
     }
+}
+
+#[cold]
+fn with_quota(outcome: Outcome, headers: &HeaderMap) -> Outcome {
+    let quota = outcome.quota().is_none().then(|| tightest_quota(headers)).flatten();
+    quota.map_or(outcome, |(remaining, renews_in)| outcome.with_quota(remaining, renews_in))
+}
+
+/// Notes which path a refusal came from, since a write that was redirected may have had its effect.
+fn note_refuser(outcome: Outcome, response: &impl HttpResponse) -> Outcome {
+    let verdict = Verdict::from(outcome);
+    let path = response.final_path().filter(|_| verdict.refused);
+    Verdict { refused_at: path.map_or(0, hash_of_path), ..verdict }.into()
+}
+
+fn hash_of_path(path: &str) -> u32 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(path) as u32 | 1
 }
 
 /// Classifies a result for the preset, in which a call has not succeeded until its body has arrived.
@@ -220,7 +248,8 @@ fn status_health(status: StatusCode, headers: &HeaderMap) -> Outcome {
         // The server is working. It does not support this method or this version of HTTP.
         501 | 505 => Outcome::success(),
         // 520 to 524 are Cloudflare's statuses for an origin that fails. 529 means "overloaded".
-        502 | 503 | 520..=523 | 529 => Outcome::transient(),
+        502 | 503 | 520..=523 => Outcome::transient(),
+        529 => Verdict { refused: true, ..Outcome::transient().into() }.into(),
         504 | 524 => Outcome::timeout(),
         500..=599 => Outcome::failure(),
         _ => Outcome::success(),
@@ -332,6 +361,10 @@ impl<Req: Resend> Replay<Req> for Http {
     }
 
     fn refine(&self, saved: &Self::Saved, outcome: Outcome) -> Outcome {
+        let verdict = Verdict::from(outcome);
+        if verdict.refused_at != 0 && verdict.refused_at != hash_of_path(Req::saved_path(saved)) {
+            return Verdict { refused: false, ..verdict }.into();
+        }
         if Req::body_was_sent(saved) { after_body_was_sent(outcome) } else { outcome }
     }
 

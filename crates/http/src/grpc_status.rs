@@ -1,7 +1,7 @@
 //! What a gRPC status means. It needs no tonic, since `Http` meets gRPC-Web's statuses too.
 
 use http::{HeaderMap, StatusCode};
-use stormbreak_core::internal::{Verdict, nanos};
+use stormbreak_core::internal::Verdict;
 use stormbreak_core::{Blame, Outcome};
 
 use crate::classifier::{replayed, wait_hint};
@@ -44,6 +44,6 @@ pub(crate) fn grpc_status_outcome(
     } else if verdict.failed() && (pushback == Some(None) || should_retry(headers) == Some(false)) {
         Outcome::from(verdict).do_not_retry()
     } else {
-        Verdict { hint: hint.map_or(0, nanos).max(verdict.hint), ..verdict }.into()
+        verdict.with_hint(hint).into()
     }
 }

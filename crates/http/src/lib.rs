@@ -25,6 +25,7 @@ mod replay;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 mod signal;
+mod timeout;
 mod transport;
 
 #[cfg(feature = "reqwest")]
@@ -39,15 +40,16 @@ pub use message::host;
 pub use read_body::{BufferedBody, ReadBodyFuture, ReadBodyLayer, ReadBodyService};
 pub use replay::{ReplayBody, ReplayLimit, SavedBody};
 pub use signal::{SignalFuture, SignalLayer, SignalService};
+pub use timeout::is_timeout;
 
 /// For the `Dependency` preset and the fuzzers. Not public API.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::classifier::judge_http;
     #[cfg(feature = "grpc")]
-    pub use crate::grpc::{finish_grpc, judge_grpc, watch_grpc};
+    pub use crate::grpc::{finish_grpc, judge_grpc, limit_silence, watch_grpc};
     pub use crate::headers::{
-        Signals, pushback, rate_limit_reset, retry_after, stamp, stamp_priority,
+        Signals, pushback, rate_limit_reset, retry_after, stamp, stamp_priority, tightest_quota,
     };
     pub use crate::message::{HttpRequest, HttpResponse, Resend, SavedParts, SavedRequest};
     pub use crate::replay::Upload;

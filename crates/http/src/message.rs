@@ -56,6 +56,7 @@ pub trait Resend: HttpRequest + Sized {
     fn duplicate(saved: &SavedRequest<Self::Head, Self::Body>) -> Option<Self>;
     /// Whether a connection is known to have started sending the latest attempt's body.
     fn body_was_sent(saved: &SavedRequest<Self::Head, Self::Body>) -> bool;
+    fn saved_path(saved: &SavedRequest<Self::Head, Self::Body>) -> &str;
 }
 
 /// A request, kept for a retry.
@@ -86,6 +87,10 @@ pub trait HttpResponse {
     fn headers(&self) -> &HeaderMap;
     fn extensions(&self) -> &Extensions;
     fn extensions_mut(&mut self) -> &mut Extensions;
+    /// The path that answered, if the client may have followed a redirect to it.
+    fn final_path(&self) -> Option<&str> {
+        None
+    }
     fn bounded(self, terms: BodyTerms) -> Self::Bounded;
 }
 
@@ -170,6 +175,10 @@ impl<B: ReplayBody> Resend for Request<B> {
 
     fn body_was_sent(saved: &SavedRequest<SavedParts, B>) -> bool {
         saved.body.was_read_by_connection()
+    }
+
+    fn saved_path(saved: &SavedRequest<SavedParts, B>) -> &str {
+        saved.head.uri.path()
     }
 }
 

@@ -63,7 +63,7 @@ impl Dependency {
         let (mut options, now) = (engine::RequestOptions::from(overrides), Time::now());
         // The call is never hedged, so it must not earn hedges for other calls or set their delay.
         options.no_hedge = true;
-        let policy = DependencyPolicy::start(self.for_call(), None, now);
+        let policy = DependencyPolicy::start(self.for_call(), None, &options, now);
         let state = engine::Call::start(
             policy,
             &NO_REQUEST,

@@ -57,6 +57,18 @@ impl DependencyBuilder {
         self
     }
 
+    /// Sets how long an HTTP or gRPC response's body may send nothing while you wait for it. The body
+    /// then fails with [`ErrorKind::AttemptTimedOut`](crate::ErrorKind::AttemptTimedOut), which is
+    /// DEADLINE_EXCEEDED in gRPC. The time that you spend between reads does not count.
+    ///
+    /// A [long stream](Self::long_streams) has five minutes unless you set this, and any other body has
+    /// only its deadline. With `Duration::MAX`, a long stream may be silent for ever. Only what the server
+    /// sends counts, so a two-way stream whose server has nothing to say needs that.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.draft.settings.idle_timeout = Some(nanos(timeout));
+        self
+    }
+
     /// Sets the most attempts for one call, the first included.
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.draft.attempts = Some(Attempts::AtMost(attempts));
@@ -146,6 +158,13 @@ impl DependencyBuilder {
         self
     }
 
+    /// Retries a write that the dependency has refused, as with a 429 or a 529. See
+    /// [`JitterBackoffBuilder::retry_refused_writes`](crate::backoff::JitterBackoffBuilder::retry_refused_writes).
+    pub fn retry_refused_writes(mut self) -> Self {
+        self.draft.retry_refused_writes = Some(true);
+        self
+    }
+
     /// Says that the dependency is a third party. It is then not sent the headers that carry the time
     /// left, the retry number and the request's priority.
     pub fn external(mut self) -> Self {
@@ -154,7 +173,8 @@ impl DependencyBuilder {
     }
 
     /// Lets every response's body stream for longer than the deadline, as
-    /// [`Overrides::long_stream`](crate::Overrides::long_stream) does for one request.
+    /// [`Overrides::long_stream`](crate::Overrides::long_stream) does for one request. A body that goes
+    /// silent ends at the [idle timeout](Self::idle_timeout).
     pub fn long_streams(mut self) -> Self {
         self.draft.settings.long_streams = true;
         self

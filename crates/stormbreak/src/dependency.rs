@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stormbreak_core::internal::Local;
+use stormbreak_core::internal::{Local, RequestOptions};
 
 use crate::preset::{Controls, controls};
 use crate::telemetry::Telemetry;
@@ -29,6 +29,7 @@ use crate::{
 /// |---|---|
 /// | [`deadline`](DependencyBuilder::deadline) | 10 s |
 /// | [`attempt_timeout`](DependencyBuilder::attempt_timeout) | none |
+/// | [`idle_timeout`](DependencyBuilder::idle_timeout) | 5 minutes for a long stream, and otherwise none |
 /// | [`attempts`](DependencyBuilder::attempts) | 3 |
 /// | [`backoff`](DependencyBuilder::backoff) | full jitter, from 250 ms up to 20 s |
 /// | [`budget`](DependencyBuilder::budget) | its own: 10% of calls over 10 s |
@@ -57,12 +58,28 @@ pub(crate) struct Shared {
 pub struct Settings {
     pub(crate) deadline: u64,
     pub(crate) attempt_timeout: u64,
+    /// `None` leaves it to the kind of call.
+    pub(crate) idle_timeout: Option<u64>,
     pub(crate) keys: Option<IdempotencyKeyLayer>,
     pub(crate) hedging: Option<Hedging>,
     pub(crate) pause: Option<SharedPause>,
     pub(crate) per_host: bool,
     pub(crate) external: bool,
     pub(crate) long_streams: bool,
+}
+
+impl Settings {
+    /// The idle timeout of a call that has these options.
+    #[inline]
+    pub(crate) fn idle_timeout_for(&self, options: &RequestOptions) -> u64 {
+        /// Five minutes. Proxies such as Envoy end a stream that is silent for longer anyway.
+        const FOR_LONG_STREAMS: u64 = 300_000_000_000;
+        let by_default = if options.long_stream { FOR_LONG_STREAMS } else { u64::MAX };
+        match options.idle_timeout {
+            0 => self.idle_timeout.unwrap_or(by_default),
+            own => own,
+        }
+    }
 }
 
 impl Shared {
@@ -207,6 +224,7 @@ impl fmt::Debug for Dependency {
             .field("name", &self.name())
             .field("deadline", &time(settings.deadline))
             .field("attempt_timeout", &time(settings.attempt_timeout))
+            .field("idle_timeout", &settings.idle_timeout.map(time))
             .field("backoff", backoff)
             .field("budget", budget)
             .field("breaker", breaker)

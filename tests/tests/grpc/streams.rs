@@ -111,3 +111,13 @@ async fn long_stream_that_its_server_cancels_is_cancelled() {
     let client = reader(quick().deadline(ms(500)).long_streams(), &peer.url);
     assert_eq!(code(Kind::ServerStream.call(&client).await), Code::Cancelled);
 }
+
+#[tokio::test]
+async fn long_stream_that_goes_silent_ends_at_the_idle_timeout() {
+    let peer = Script::healthy().serve();
+    let (_sender, request) = live_chat();
+    let mut client = reader(quick().long_streams().idle_timeout(ms(100)), &peer.url);
+    let status = client.chat(request).await.unwrap().into_inner().message().await.unwrap_err();
+    assert_eq!(status.code(), Code::DeadlineExceeded);
+    assert!(stormbreak::http::is_timeout(&status));
+}

@@ -9,7 +9,7 @@ use stormbreak_tests::{Counted, counted, ms, quick};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-use crate::client::{Kind, all_safe, client, reader};
+use crate::client::{Kind, all_safe, client, reader, writer};
 use crate::server::{PUSHBACK, Script};
 
 fn with_retry_info(code: Code, millis: u64) -> Status {
@@ -79,5 +79,17 @@ fn malformed_details_are_ignored() {
             .body(tonic::body::Body::empty());
         let outcome = Grpc::new().classify(&Ok::<_, Infallible>(response.unwrap()));
         assert_eq!(outcome, Outcome::transient(), "{details}");
+    }
+}
+
+#[tokio::test]
+async fn with_the_switch_a_write_is_retried_after_a_rate_limit_and_not_after_unavailable() {
+    for (code, expected) in [
+        (Code::ResourceExhausted, (Code::Ok, 2, StopReason::Final)),
+        (Code::Unavailable, (Code::Unavailable, 1, StopReason::Unsafe)),
+    ] {
+        let peer = Script::failing(1, with_retry_info(code, 1)).serve();
+        let client = writer(quick().retry_refused_writes(), &peer.url);
+        assert_eq!(Kind::Unary.ending(&client).await, expected);
     }
 }

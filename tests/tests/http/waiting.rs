@@ -53,10 +53,12 @@ async fn a_hint_too_long_to_wait_for_brings_the_response_back_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_junk_hint_or_a_past_date_leaves_only_the_jitter() {
-    for hint in ["-1", "soon", "", "Sun, 06 Nov 1994 08:49:37 GMT"] {
+async fn a_junk_hint_is_no_hint_and_a_past_date_leaves_only_the_jitter() {
+    for (hint, least) in
+        [("-1", 1000), ("soon", 1000), ("", 1000), ("Sun, 06 Nov 1994 08:49:37 GMT", 0)]
+    {
         let (ending, took) = hinted(1, hint).await[0];
-        assert!(ending.1 == 2 && took <= Duration::from_millis(251), "{hint:?}");
+        assert!(ending.1 == 2 && (least..=least + 251).contains(&took.as_millis()), "{hint:?}");
     }
 }
 

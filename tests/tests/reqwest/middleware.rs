@@ -5,7 +5,7 @@ use std::io;
 use futures_util::future::BoxFuture;
 use http::Extensions;
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Next};
-use stormbreak::http::ReadBodyLayer;
+use stormbreak::http::{ReadBodyLayer, is_timeout};
 
 use crate::*;
 
@@ -110,4 +110,42 @@ async fn direct_client_at_the_end_of_the_chain_gets_an_unsent_write_retried() {
     let http2 = DirectClient::new(builder().http2_prior_knowledge()).unwrap();
     let response = chain(quick()).with(http2).build().post(&server.url).send().await.unwrap();
     assert_eq!((response.status().as_u16(), server.attempts()), (200, 3));
+}
+
+#[tokio::test]
+async fn one_question_finds_a_timeout_before_the_headers_and_in_the_body() {
+    let hanging = Upstream::start(|_, _| std::future::pending()).await;
+    let short = || chain(quick().deadline(ms(50))).build().get(&hanging.url).send();
+    assert!(is_timeout(&short().await.unwrap_err()));
+    assert!(is_timeout(
+        anyhow::Error::from(short().await.unwrap_err()).context("listing").as_ref()
+    ));
+    let own_timeout = chain(quick()).build().get(&hanging.url).timeout(ms(20)).send();
+    assert!(is_timeout(&own_timeout.await.unwrap_err()));
+
+    let silence = || Body::from_stream(stream::pending::<io::Result<String>>());
+    let silent = Upstream::start(move |_, _| async move { Response::new(silence()) }).await;
+    for dependency in [quick().deadline(ms(1000)), quick().long_streams().idle_timeout(ms(50))] {
+        let response = chain(dependency).build().get(&silent.url).send().await.unwrap();
+        let error = response.text().await.unwrap_err();
+        assert!(is_timeout(&error) && error.is_timeout());
+    }
+
+    let (url, _port) = refused_url();
+    assert!(!is_timeout(&chain(quick()).build().get(url).send().await.unwrap_err()));
+}
+
+#[tokio::test]
+async fn a_refused_write_is_retried_unless_the_refusal_followed_a_redirect() {
+    let client = chain(quick().retry_refused_writes()).build();
+    let upstream = Upstream::answering(&[429, 529, 201]).await;
+    assert_eq!(client.post(&upstream.url).body("a lamp").send().await.unwrap().status(), 201);
+
+    let upstream = Upstream::start(async |_, request: Request| match request.uri().path() {
+        "/orders" => reply(303, &[("location", "/orders/7")]),
+        _ => reply(429, &[]),
+    })
+    .await;
+    let response = client.post(format!("{}/orders", upstream.url)).send().await.unwrap();
+    assert_eq!((response.status().as_u16(), upstream.attempts()), (429, 2));
 }

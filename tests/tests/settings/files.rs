@@ -221,3 +221,14 @@ fn value_out_of_range_is_named_by_its_whole_key() {
         assert_eq!(running.reload(&settings(line)), Err(error));
     }
 }
+
+#[test]
+fn keys_for_slow_apis_set_what_the_builders_methods_set() {
+    let file = "idle_timeout = '45s'\nretry_refused_writes = true\nbackoff.rate_limit_wait = '1m'";
+    let backoff = JitterBackoff::builder().rate_limit_wait(ms(60_000)).build().unwrap();
+    let in_code = peer().idle_timeout(ms(45_000)).retry_refused_writes().backoff(backoff);
+    assert_eq!(from_file(file), built(in_code));
+    for line in file.lines() {
+        assert_ne!(from_file(line), built(peer()), "{line}");
+    }
+}

@@ -25,6 +25,7 @@ fn update_sets_what_the_builders_method_of_that_name_sets() {
     let update = update.max_in_flight(Some(4)).adaptive_limit(false).breaker_per_host(true);
     let update = update.hedging(Some(Hedging::at_p95())).shared_pause(Some(SharedPause::default()));
     let update = update.idempotency_keys(Some(IdempotencyKeyLayer::new()));
+    let update = update.idle_timeout(ms(30)).retry_refused_writes(true);
     update.external(true).long_streams(true).apply().unwrap();
 
     let expected = peer()
@@ -40,6 +41,8 @@ fn update_sets_what_the_builders_method_of_that_name_sets() {
         .hedging(Hedging::at_p95())
         .shared_pause(SharedPause::default())
         .idempotency_keys()
+        .idle_timeout(ms(30))
+        .retry_refused_writes()
         .external()
         .long_streams();
     assert_eq!(shown(&dependency), built(expected));

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::outcome::{Health, Verdict};
+use crate::quota::Quota;
 use crate::time::{Time, TimeLimit};
 use crate::{Outcome, Route};
 
@@ -66,6 +67,12 @@ impl AttemptEnd {
     #[inline]
     pub fn rate_limited_for(&self) -> Option<Duration> {
         self.verdict.rate_limit.then(|| Duration::from_nanos(self.verdict.hint))
+    }
+
+    /// What the response's headers say is left of a rate limit, whether or not the attempt succeeded.
+    #[inline]
+    pub fn quota(&self) -> Option<Quota> {
+        self.verdict.quota
     }
 
     /// When the attempt was handed to the client, which is after any wait in this process.

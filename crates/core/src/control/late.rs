@@ -50,6 +50,8 @@ impl Drop for LateOutcome {
 pub struct BodyTerms {
     /// The body fails if it is still arriving then. For a long stream this is `Time::NEVER`.
     pub deadline: Time,
+    /// The body fails if its reader has to wait this many nanoseconds. `u64::MAX` means no limit.
+    pub idle_timeout: u64,
     /// What to tell how the body ends, if the attempt's outcome depends on that.
     pub late: Option<LateOutcome>,
     /// A body that sends nothing is not the server's fault: the response is a long stream, or the
@@ -63,6 +65,7 @@ impl BodyTerms {
     pub fn unwatched(deadline: Option<Time>) -> Self {
         Self {
             deadline: deadline.unwrap_or(Time::NEVER),
+            idle_timeout: u64::MAX,
             late: None,
             may_be_silent: deadline.is_none(),
         }

@@ -53,6 +53,7 @@ mod layer;
 pub(crate) mod start;
 
 pub use crate::outcome::Health;
+pub use crate::quota::Quota;
 pub use crate::time::Time;
 pub use end::AttemptEnd;
 pub use future::ResponseFuture;

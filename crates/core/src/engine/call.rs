@@ -9,7 +9,7 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use super::policy::Policy;
+use super::policy::{Policy, RateLimitWait};
 use crate::attempt::{Attempt, Ended, Terms};
 use crate::budget::{Budget, Grant};
 use crate::context::frame::Frame;
@@ -290,6 +290,11 @@ impl<P: Policy, Saved> Call<P, Saved> {
         if let Some(saved) = self.saved.as_ref().filter(|_| verdict.failed()) {
             verdict = replay.refine(saved, verdict.into()).into();
         }
+        if verdict.is_bare_rate_limit()
+            && let RateLimitWait::Known(wait) = self.policy.retry_rules().rate_limit_wait
+        {
+            verdict.hint = wait;
+        }
         verdict.unprocessed &= self.resends < MAX_RESENDS;
         let end = match attempt.judge(verdict, is_error, &clock) {
             Ended::Sent(end) => end,
@@ -392,7 +397,8 @@ impl<P: Policy, Saved> Call<P, Saved> {
         stop_if(rules.resets_only && !verdict.reset, StopReason::Disabled)?;
         stop_if(self.attempts >= rules.attempts, StopReason::OutOfAttempts)?;
         stop_if(self.marked_below || self.inherited.forbids_retries(), StopReason::OtherHop)?;
-        stop_if(!self.is_safe && !verdict.never_sent, StopReason::Unsafe)?;
+        let had_no_effect = verdict.never_sent || verdict.refused && rules.retries_refused_writes;
+        stop_if(!self.is_safe && !had_no_effect, StopReason::Unsafe)?;
         let can_restore = self.saved.as_ref().is_some_and(|saved| replay.can_restore(saved));
         stop_if(!can_restore, StopReason::NotReplayable)?;
         stop_if(hint > rules.max_hint, StopReason::HintTooLong)?;
@@ -402,6 +408,8 @@ impl<P: Policy, Saved> Call<P, Saved> {
         let timed_out = verdict.health == Health::TimedOut || verdict.rejected.is_some();
         stop_if(timed_out && left < now.since(limit.started) / 4, StopReason::Deadline)?;
         stop_if(self.circuit_open, StopReason::CircuitOpen)?;
+
+        let hint = hint.max(self.least_wait(&verdict).min(left / 2));
 
         // The budget's delay may use half of the remaining time, and the backoff half of what is left
         // after that.
@@ -427,6 +435,16 @@ impl<P: Policy, Saved> Call<P, Saved> {
         });
         (self.circuit_open, self.marked_below) = (false, false);
         Ok((now.plus(wait), request))
+    }
+
+    /// A rate limit seldom ends as soon as a fault may, so its retry waits even if there is no hint.
+    fn least_wait(&self, verdict: &Verdict) -> u64 {
+        match self.policy.retry_rules().rate_limit_wait {
+            RateLimitWait::Guessed { first, cap } if verdict.is_bare_rate_limit() => {
+                first.saturating_mul(2u64.saturating_pow(self.attempts - 1)).min(cap)
+            }
+            _ => 0,
+        }
     }
 
     /// Handles a rejection that has kept `attempt` from being sent. It ends the call, unless the call

@@ -45,6 +45,24 @@ pub struct RetryRules {
     pub resets_only: bool,
     /// The longest server hint that is waited for, in nanoseconds.
     pub max_hint: u64,
+    /// The nanoseconds to wait after a rate limit that has no hint.
+    pub rate_limit_wait: RateLimitWait,
+    /// A request that is not safe to repeat is retried if the server has refused it.
+    pub retries_refused_writes: bool,
+}
+
+/// How long to wait after a rate limit that has no hint, in nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub enum RateLimitWait {
+    /// The user knows what the server wants, so this counts as the server's hint.
+    Known(u64),
+    /// It doubles with each retry up to the `cap`, and is shortened to fit the deadline.
+    Guessed {
+        /// The wait before the first retry.
+        first: u64,
+        /// The longest wait.
+        cap: u64,
+    },
 }
 
 /// The time that the settings allow, in nanoseconds. `u64::MAX` means no limit.

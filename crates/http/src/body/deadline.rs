@@ -1,18 +1,33 @@
 use std::task::{Context, Poll};
 
 use http_body::Frame;
-use stormbreak_core::internal::{Time, Timer};
+use stormbreak_core::Rejection;
+use stormbreak_core::internal::{Time, Timer, deadline_exceeded, went_silent};
 
-/// A body's deadline, and the timer that runs while the body is waiting for data.
+/// A body's deadline and idle timeout, and the timer that runs while the body is waiting for data.
 pub(crate) struct BodyDeadline {
     pub(crate) at: Time,
+    idle_timeout: u64,
+    /// When the reader's present wait reaches the idle timeout, or `Time::NEVER`.
+    idle_at: Time,
     timer: Timer,
 }
 
 impl BodyDeadline {
     #[inline]
     pub(crate) fn new(at: Time) -> Self {
-        Self { at, timer: Timer::default() }
+        Self { at, idle_timeout: u64::MAX, idle_at: Time::NEVER, timer: Timer::default() }
+    }
+
+    /// Also limits each wait for a frame to this many nanoseconds.
+    #[inline]
+    pub(super) fn with_idle_timeout(self, idle_timeout: u64) -> Self {
+        Self { idle_timeout, ..self }
+    }
+
+    /// The failure of a body that has been [cut](Self::cuts).
+    pub(super) fn rejection(&self) -> Rejection {
+        if self.idle_at < self.at { went_silent() } else { deadline_exceeded(false) }
     }
 
     /// Whether the body that gave `frame` has run out of time. The end of a body is let through
@@ -23,9 +38,16 @@ impl BodyDeadline {
         cx: &mut Context<'_>,
     ) -> bool {
         match frame {
-            _ if self.at == Time::NEVER => false,
-            Poll::Pending => self.timer.poll_until(self.at, cx).is_ready(),
-            Poll::Ready(Some(Ok(frame))) if frame.is_data() => Time::now() >= self.at,
+            Poll::Pending => {
+                if self.idle_timeout != u64::MAX && self.idle_at == Time::NEVER {
+                    self.idle_at = Time::now().plus(self.idle_timeout);
+                }
+                self.timer.poll_until(self.at.min(self.idle_at), cx).is_ready()
+            }
+            Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
+                self.idle_at = Time::NEVER;
+                self.at != Time::NEVER && Time::now() >= self.at
+            }
             Poll::Ready(_) => {
                 self.stop();
                 false

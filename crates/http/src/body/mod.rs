@@ -8,15 +8,15 @@ use std::task::{Context, Poll};
 
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
-use stormbreak_core::internal::{BodyTerms, Time, deadline_exceeded};
+use stormbreak_core::internal::{BodyTerms, Time};
 use stormbreak_core::{BoxError, Error};
 
 use crate::transport::classify_body_error;
 pub(crate) use deadline::BodyDeadline;
 use watch::{BodyKind, BodyWatch};
 
-/// A response's body. It fails if it is still arriving at the call's deadline, and it tells the
-/// breaker if it is cut or stalls.
+/// A response's body. It fails if it is still arriving at the call's deadline, or is silent for the
+/// idle timeout, and it tells the breaker if it is cut or stalls.
 #[pin_project]
 pub struct ResponseBody<B> {
     /// Dropped at the deadline, which frees its connection.
@@ -28,14 +28,16 @@ pub struct ResponseBody<B> {
 
 impl<B> ResponseBody<B> {
     #[inline]
-    pub(crate) fn new(inner: B, BodyTerms { deadline, late, may_be_silent }: BodyTerms) -> Self {
+    pub(crate) fn new(inner: B, terms: BodyTerms) -> Self {
+        let BodyTerms { deadline, idle_timeout, late, may_be_silent } = terms;
         let kind = match may_be_silent {
             false => BodyKind::Ordinary,
             true if deadline == Time::NEVER => BodyKind::LongStream,
             true => BodyKind::FollowsUpload,
         };
         let watch = late.map(|late| BodyWatch::new(late, kind));
-        Self { inner: Some(inner), deadline: BodyDeadline::new(deadline), watch }
+        let deadline = BodyDeadline::new(deadline).with_idle_timeout(idle_timeout);
+        Self { inner: Some(inner), deadline, watch }
     }
 }
 
@@ -81,7 +83,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
                 watch.timed_out();
             }
         }
-        Poll::Ready(Some(Err(deadline_exceeded(false).into())))
+        Poll::Ready(Some(Err(this.deadline.rejection().into())))
     }
 
     fn is_end_stream(&self) -> bool {

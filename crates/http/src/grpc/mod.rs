@@ -27,7 +27,7 @@ use crate::message::SavedRequest;
 use crate::replay::Inspections;
 use crate::transport::{BROKEN, UNEXPLAINED, declined, is_probably_declined, recognize};
 use crate::{Http, ReplayBody};
-pub use expiry::judge_grpc;
+pub use expiry::{judge_grpc, limit_silence};
 use methods::Methods;
 pub use watch::watch_grpc;
 

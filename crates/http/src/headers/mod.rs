@@ -13,7 +13,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub use priority::stamp_priority;
-pub use rate_limit::rate_limit_reset;
+pub use rate_limit::{rate_limit_reset, tightest_quota};
 pub(crate) use request::GRPC_ATTEMPT;
 pub use request::{Signals, stamp};
 pub use response::pushback;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
+use super::rate_limit::is_rate_limit_header;
 use super::{Wire, all_items, set, whole_number};
 
 static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
@@ -53,6 +54,7 @@ pub(crate) struct HeadSummary {
     pub(crate) wire: Wire,
     /// Whether the header that [`is_replayed`] reads is there.
     pub(crate) may_be_replayed: bool,
+    pub(crate) may_have_quota: bool,
     has_length_zero: bool,
 }
 
@@ -61,6 +63,7 @@ impl HeadSummary {
     #[inline]
     pub(crate) fn read(headers: &HeaderMap) -> Self {
         let (mut content_type, mut length, mut may_be_replayed) = (None, None, false);
+        let mut may_have_quota = false;
         for (name, value) in headers {
             if name == CONTENT_TYPE {
                 content_type = content_type.or(Some(value));
@@ -68,11 +71,14 @@ impl HeadSummary {
                 length = length.or(Some(value));
             } else if name == REPLAYED {
                 may_be_replayed = true;
+            } else {
+                may_have_quota |= is_rate_limit_header(name);
             }
         }
         Self {
             wire: content_type.map_or(Wire::Http, Wire::of_content_type),
             may_be_replayed,
+            may_have_quota,
             has_length_zero: length.is_some_and(|length| length == "0"),
         }
     }

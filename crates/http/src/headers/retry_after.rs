@@ -4,7 +4,12 @@ use chrono::{DateTime, NaiveDateTime, Utc};
 use http::header::{DATE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-static RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
+/// The headers that give the wait in milliseconds. The last two are Azure's and AWS's.
+static IN_MILLISECONDS: [HeaderName; 3] = [
+    HeaderName::from_static("retry-after-ms"),
+    HeaderName::from_static("x-ms-retry-after-ms"),
+    HeaderName::from_static("x-amz-retry-after"),
+];
 
 /// RFC 9110's two obsolete date formats, and its usual one with `UTC` in place of `GMT`.
 const UTC_FORMATS: [&str; 3] = ["%A, %d-%b-%y %T GMT", "%a %b %e %T %Y", "%a, %d %b %Y %T UTC"];
@@ -17,11 +22,16 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let numbers = |name, unit| {
         texts(name).flat_map(|text| text.split(',')).filter_map(move |item| number(item, unit))
     };
-    let until_date = |text| Some((date(text)? - server_time(headers)).to_std().unwrap_or_default());
-    let precise = numbers(&RETRY_AFTER_MS, 0.001).max();
+    let precise = IN_MILLISECONDS.iter().flat_map(|name| numbers(name, 0.001)).max();
     precise.or_else(|| {
-        numbers(&RETRY_AFTER, 1.0).chain(texts(&RETRY_AFTER).filter_map(until_date)).max()
+        let dates = texts(&RETRY_AFTER).filter_map(|text| until_date(text, headers));
+        numbers(&RETRY_AFTER, 1.0).chain(dates).max()
     })
+}
+
+/// The time until the date in `text`, by the server's clock.
+pub(super) fn until_date(text: &str, headers: &HeaderMap) -> Option<Duration> {
+    Some((date(text)? - server_time(headers)).to_std().unwrap_or_default())
 }
 
 /// The time in the response's `Date` header, or else our own.

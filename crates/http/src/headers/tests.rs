@@ -335,3 +335,47 @@ fn saved_headers_keep_their_order_their_repeats_and_what_is_sensitive() {
     };
     assert_eq!(list(&super::SavedHeaders::new(&headers).restore().unwrap()), list(&headers));
 }
+
+#[test]
+fn reset_of_the_quota_that_is_used_up_is_the_hint_in_each_apis_form() {
+    let date = ("date", "Sun, 06 Nov 1994 08:49:37 GMT");
+    for (reset, millis) in [
+        ("6m0s", Some(360_000)),
+        (" 2M59.56S ", Some(179_560)),
+        ("20ms", Some(20)),
+        ("1994-11-06T08:50:07Z", Some(30_000)),
+        ("Sun, 06 Nov 1994 08:50:07 GMT", Some(30_000)),
+        ("18446744073709551615s1000000000ns", None),
+        ("soon", None),
+    ] {
+        for [remaining, resets] in [
+            ["x-ratelimit-remaining-tokens", "x-ratelimit-reset-tokens"],
+            ["anthropic-ratelimit-requests-remaining", "anthropic-ratelimit-requests-reset"],
+        ] {
+            let other =
+                [("x-ratelimit-remaining-requests", "9"), ("x-ratelimit-reset-requests", "1h")];
+            let response = headers(&[date, (remaining, "0"), (resets, reset), other[0], other[1]]);
+            assert_eq!(rate_limit_reset(&response), millis.map(Duration::from_millis), "{reset}");
+        }
+    }
+}
+
+#[test]
+fn azures_and_aws_waits_are_in_milliseconds() {
+    for name in ["x-ms-retry-after-ms", "x-amz-retry-after"] {
+        assert_eq!(retry_after(&headers(&[(name, "1500")])), Some(Duration::from_millis(1500)));
+    }
+}
+
+#[test]
+fn tightest_quota_counts_requests_unless_the_tokens_are_used_up() {
+    let with_tokens = |tokens| {
+        tightest_quota(&headers(&[
+            ("ratelimit", "minute;r=50;t=10, day;r=900;t=9000"),
+            ("x-ratelimit-remaining-tokens", tokens),
+            ("x-ratelimit-reset-tokens", "5m"),
+        ]))
+    };
+    assert_eq!(with_tokens("1"), Some((900, Duration::from_secs(9000))));
+    assert_eq!(with_tokens("0"), Some((0, Duration::from_secs(300))));
+}

@@ -88,4 +88,8 @@ impl Resend for Request {
     fn body_was_sent(saved: &SavedRequest<SavedHead, Body>) -> bool {
         saved.head.sent.as_ref().is_some_and(SentFlag::is_set)
     }
+
+    fn saved_path(saved: &SavedRequest<SavedHead, Body>) -> &str {
+        saved.head.request.url().path()
+    }
 }

@@ -30,6 +30,10 @@ impl HttpResponse for Response {
         self.extensions_mut()
     }
 
+    fn final_path(&self) -> Option<&str> {
+        Some(self.url().path())
+    }
+
     fn bounded(self, terms: BodyTerms) -> Self {
         // A watched response is known to have a body, so its headers need not be read again.
         if terms.late.is_none() && !HeadSummary::read(self.headers()).may_have_body(self.status()) {
@@ -68,7 +72,7 @@ fn into_http(response: Response) -> http::Response<Body> {
 /// reqwest's `is_timeout` looks for an `io::Error` of kind `TimedOut` among an error's sources.
 fn for_reqwest(error: Error) -> BoxError {
     match error.kind() {
-        ErrorKind::DeadlineExceeded => {
+        ErrorKind::DeadlineExceeded | ErrorKind::AttemptTimedOut => {
             io::Error::new(io::ErrorKind::TimedOut, BodyTimedOut(error)).into()
         }
         _ => error.into(),

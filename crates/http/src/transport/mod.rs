@@ -110,10 +110,15 @@ fn classify_one(cause: Cause<'_>) -> Option<Outcome> {
         return Some(Outcome::timeout());
     }
     // A timeout that the user set below this layer has run in full, so no caller cut it short.
-    if cause.is::<tower::timeout::error::Elapsed>() || is_reqwest_timeout(cause) {
+    if is_timeout_below(cause) {
         return Some(Outcome::transient());
     }
     cause.downcast_ref::<io::Error>().and_then(classify_io)
+}
+
+/// Whether `cause` is the end of a timeout that the user has set in tower or in reqwest.
+pub(crate) fn is_timeout_below(cause: Cause<'_>) -> bool {
+    cause.is::<tower::timeout::error::Elapsed>() || is_reqwest_timeout(cause)
 }
 
 /// The type of this cause is private, and a transparent wrapper hides the `reqwest::Error` that

@@ -45,7 +45,7 @@ impl<S: Service<Req>, Req> Unstarted<S, Req> {
         let (prepared, now) = (protocol.prepare(&mut request, &shared.settings), Time::now());
         let mut options = options.and(prepared.options);
         options.long_stream |= shared.settings.long_streams;
-        let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), now);
+        let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), &options, now);
 
         let ((mut frame, is_joined), replay) = (origin.capture(), protocol.replay());
         let caller_attempt = &mut frame.inherited.caller_attempt;
@@ -152,8 +152,9 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         policy: &DependencyPolicy,
         result: Result<P::Judged, Self::Failure>,
         report: Report,
-        body: BodyTerms,
+        mut body: BodyTerms,
     ) -> Self::Output {
+        body.idle_timeout = policy.idle_timeout;
         let name = &policy.shared.telemetry.name_for_errors;
         match result.and_then(|response| self.protocol.finish(response, report, body)) {
             Ok(response) => Ok(response),

@@ -3,7 +3,7 @@
 use stormbreak_backoff::internal::log_decision;
 use stormbreak_breaker::internal::{BreakerControl, Circuit};
 use stormbreak_core::internal::{
-    Budget, Decision, Hedger, Local, Policy, RetryRules, Striped, Time, TimeRules,
+    Budget, Decision, Hedger, Local, Policy, RequestOptions, RetryRules, Striped, Time, TimeRules,
 };
 use stormbreak_limit::internal::Gate;
 use stormbreak_pause::internal::PauseControl;
@@ -17,6 +17,8 @@ pub(crate) struct DependencyPolicy {
     /// The controls of the request's host, if each host has its own.
     per_host: Option<Box<Controls>>,
     in_flight: Option<InFlight>,
+    /// The nanoseconds for which the response's body may be silent.
+    pub(crate) idle_timeout: u64,
 }
 
 /// The controls that can be kept for each host, in the order in which they are asked.
@@ -26,10 +28,16 @@ pub(crate) type Controls =
 impl DependencyPolicy {
     /// Counts a call, and picks the controls of `host` if it has its own.
     #[inline]
-    pub(crate) fn start(shared: Local<Shared>, host: Option<&str>, now: Time) -> Self {
+    pub(crate) fn start(
+        shared: Local<Shared>,
+        host: Option<&str>,
+        options: &RequestOptions,
+        now: Time,
+    ) -> Self {
         let per_host = host.map(|host| Box::new(controls_of_host(&shared, host)));
         shared.budget.count_call(now);
-        Self { in_flight: Some(shared.telemetry.call_started(now)), shared, per_host }
+        let idle_timeout = shared.settings.idle_timeout_for(options);
+        Self { in_flight: Some(shared.telemetry.call_started(now)), shared, per_host, idle_timeout }
     }
 }
 

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use http::{Request, Response};
 use stormbreak_core::internal::{BodyTerms, Health, Inherited, Time, TimeLimit};
 use stormbreak_http::internal::{
-    SavedParts, SavedRequest, finish_grpc, judge_grpc, stamp, stamp_priority, watch_grpc,
+    SavedParts, SavedRequest, finish_grpc, judge_grpc, limit_silence, stamp, stamp_priority,
+    watch_grpc,
 };
 use stormbreak_http::{Grpc, ReplayBody};
 use tonic::Status;
@@ -70,6 +71,7 @@ where
         report: Report,
         body: BodyTerms,
     ) -> Result<Response<Body>, Error> {
+        limit_silence(&mut response, body.idle_timeout);
         if let Some(late) = body.late {
             watch_grpc(self, &mut response, late, body.may_be_silent);
         }

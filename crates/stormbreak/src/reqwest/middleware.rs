@@ -36,7 +36,8 @@ use crate::{Dependency, DependencyLayer, Error, Overrides};
 ///
 /// An error from reqwest or from a later middleware is returned unchanged. A rejection, such as an
 /// open circuit or the end of the deadline, is a `reqwest_middleware::Error::Middleware` that
-/// downcasts to [`Error`].
+/// downcasts to [`Error`]. To ask whether any error of the call or of its body is a timeout, use
+/// [`http::is_timeout`](crate::http::is_timeout).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct DependencyMiddleware(DependencyLayer<Http>);

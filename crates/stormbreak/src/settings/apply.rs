@@ -29,11 +29,14 @@ macro_rules! set_present {
 impl DependencySettings {
     pub(crate) fn apply_to(&self, baseline: &Baseline) -> Result<Draft, BuildError> {
         let mut draft = baseline.draft.clone();
-        let Draft { settings, backoff, attempts, controls } = &mut draft;
+        let Draft { settings, backoff, attempts, retry_refused_writes, controls } = &mut draft;
 
         settings.deadline = self.deadline.map_or(settings.deadline, |time| nanos(time.0));
         settings.attempt_timeout =
             self.attempt_timeout.map_or(settings.attempt_timeout, |time| nanos(time.0));
+        settings.idle_timeout =
+            self.idle_timeout.map(|time| nanos(time.0)).or(settings.idle_timeout);
+        *retry_refused_writes = self.retry_refused_writes.or(*retry_refused_writes);
         settings.per_host = self.breaker_per_host.unwrap_or(settings.per_host);
         settings.external = self.external.unwrap_or(settings.external);
         settings.long_streams = self.long_streams.unwrap_or(settings.long_streams);
@@ -68,7 +71,7 @@ impl DependencySettings {
 impl BackoffTable {
     fn apply_to(&self, backoff: JitterBackoff) -> Result<JitterBackoff, BuildError> {
         let backoff = backoff.into_builder();
-        set_present!(backoff, self: base.0, cap.0, max_hint.0);
+        set_present!(backoff, self: base.0, cap.0, max_hint.0, rate_limit_wait.0);
         backoff.build().map_err(Self::locate)
     }
 }

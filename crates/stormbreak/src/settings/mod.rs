@@ -38,11 +38,11 @@ table! {
     ///
     /// | key | value |
     /// |---|---|
-    /// | `deadline`, `attempt_timeout` | a duration, or `"none"` |
+    /// | `deadline`, `attempt_timeout`, `idle_timeout` | a duration, or `"none"` |
     /// | `attempts` | a number, or `"once_on_reset"` |
     /// | `max_in_flight` | a number, or `"none"` |
-    /// | `adaptive_limit`, `breaker_per_host`, `external`, `long_streams` | `true` or `false` |
-    /// | [`backoff`](crate::backoff::JitterBackoffBuilder) | a table: `base`, `cap`, `max_hint` |
+    /// | `adaptive_limit`, `breaker_per_host`, `external`, `long_streams`, `retry_refused_writes` | `true` or `false` |
+    /// | [`backoff`](crate::backoff::JitterBackoffBuilder) | a table: `base`, `cap`, `max_hint`, `rate_limit_wait` |
     /// | [`budget`](crate::budget::RetryBudgetBuilder) | a table: `ratio`, `window`, `floor`, `burst`, `max_delay` |
     /// | [`breaker`](crate::breaker::CircuitBreakerBuilder) | a table: `never_trip`, `window`, `max_scopes`, `failure_ratio`, `min_attempts`, `streak.failures`, `streak.lasting`, `open_for`, `max_open_for`, `ramp` |
     /// | [`hedging`](crate::Hedging) | `true`, `false`, or a table: `after` |
@@ -51,12 +51,14 @@ table! {
     pub struct DependencySettings at "" {
         deadline: Timeout,
         attempt_timeout: Timeout,
+        idle_timeout: Timeout,
         attempts: Attempts,
         max_in_flight: Maximum,
         adaptive_limit: bool,
         breaker_per_host: bool,
         external: bool,
         long_streams: bool,
+        retry_refused_writes: bool,
         backoff: BackoffTable,
         budget: BudgetTable,
         breaker: BreakerTable,
@@ -71,6 +73,7 @@ table! {
         base: Time,
         cap: Time,
         max_hint: Time,
+        rate_limit_wait: Time,
     }
 }
 

@@ -19,6 +19,8 @@ pub(crate) struct Draft {
     pub(crate) backoff: JitterBackoff,
     /// Kept apart from the backoff, so that setting a backoff later does not replace it.
     pub(crate) attempts: Option<Attempts>,
+    /// Kept apart from the backoff too.
+    pub(crate) retry_refused_writes: Option<bool>,
     pub(crate) controls: ControlSettings,
 }
 
@@ -44,6 +46,7 @@ impl Default for Draft {
             settings: Settings {
                 deadline: nanos(DEFAULT_DEADLINE),
                 attempt_timeout: u64::MAX,
+                idle_timeout: None,
                 keys: None,
                 hedging: None,
                 pause: None,
@@ -53,6 +56,7 @@ impl Default for Draft {
             },
             backoff: JitterBackoff::default(),
             attempts: None,
+            retry_refused_writes: None,
             controls: ControlSettings::default(),
         }
     }
@@ -63,8 +67,12 @@ impl Draft {
     pub(crate) fn check(&self) -> Result<JitterBackoff, BuildError> {
         require(self.settings.deadline > 0, "deadline", "must be longer than zero")?;
         require(self.settings.attempt_timeout > 0, "attempt_timeout", "must be longer than zero")?;
+        require(self.settings.idle_timeout != Some(0), "idle_timeout", "must be longer than zero")?;
         self.controls.check()?;
-        let backoff = self.backoff.clone().into_builder();
+        let mut backoff = self.backoff.clone().into_builder();
+        if let Some(is_on) = self.retry_refused_writes {
+            backoff = backoff.retry_refused_writes(is_on);
+        }
         match self.attempts {
             Some(Attempts::AtMost(attempts)) => backoff.attempts(attempts).build(),
             Some(Attempts::OnceOnReset) => backoff.retry_once_on_reset().build(),

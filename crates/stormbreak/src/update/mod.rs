@@ -66,6 +66,11 @@ impl Update<'_> {
         self.with(move |draft| draft.settings.attempt_timeout = nanos(timeout))
     }
 
+    /// Sets how long a response's body may send nothing. `Duration::MAX` removes the timeout.
+    pub fn idle_timeout(self, timeout: Duration) -> Self {
+        self.with(move |draft| draft.settings.idle_timeout = Some(nanos(timeout)))
+    }
+
     /// Sets the most attempts for one call, the first included.
     pub fn attempts(self, attempts: u32) -> Self {
         self.with(move |draft| draft.attempts = Some(Attempts::AtMost(attempts)))
@@ -122,6 +127,11 @@ impl Update<'_> {
     /// Sets how writes get idempotency keys, or stops giving them keys.
     pub fn idempotency_keys(self, keys: Option<IdempotencyKeyLayer>) -> Self {
         self.with(move |draft| draft.settings.keys = keys)
+    }
+
+    /// Sets whether a write that the dependency has refused is retried.
+    pub fn retry_refused_writes(self, is_on: bool) -> Self {
+        self.with(move |draft| draft.retry_refused_writes = Some(is_on))
     }
 
     /// Sets whether each host has a breaker of its own.

@@ -116,7 +116,13 @@ struct Setup {
 impl Default for Setup {
     fn default() -> Self {
         Self {
-            rules: RetryRules { attempts: 3, resets_only: false, max_hint: u64::MAX },
+            rules: RetryRules {
+                attempts: 3,
+                resets_only: false,
+                max_hint: u64::MAX,
+                rate_limit_wait: crate::internal::RateLimitWait::Known(0),
+                retries_refused_writes: false,
+            },
             time: Some(TimeRules { deadline: 1000 * MS, attempt_timeout: u64::MAX }),
             overrides: Overrides::new().safe(),
             inherited: Inherited::NOTHING,
