@@ -17,7 +17,7 @@ pub use crate::control::late::{BodyTerms, LateOutcome};
 pub use crate::cooperate::{poll_cooperate, spend_budget};
 pub use crate::decision::{Decision, Observer};
 pub use crate::dependency_name::DependencyName;
-pub use crate::engine::call::{Call, Ending, Next, TIMER_TICK};
+pub use crate::engine::call::{Call, Ending, Next, Resumption, TIMER_TICK};
 pub use crate::engine::policy::{Hedger, Policy, RateLimitWait, RetryRules, TimeRules};
 pub use crate::error::require;
 pub use crate::error_mode::TypedError;

@@ -39,6 +39,10 @@ pub struct RequestOptions {
     pub keyed: bool,
     /// The deadline ends at the response's headers.
     pub long_stream: bool,
+    /// The response's body is resumed if it breaks off.
+    pub is_download: bool,
+    /// The request asks for the rest of a download, whose call has been counted already.
+    pub is_resumed: bool,
 }
 
 impl Overrides {
@@ -56,6 +60,8 @@ impl Overrides {
             safe: false,
             keyed: false,
             long_stream: false,
+            is_download: false,
+            is_resumed: false,
         })
     }
 
@@ -102,6 +108,11 @@ impl Overrides {
         Self(RequestOptions { keyed: true, safe: true, ..self.0 })
     }
 
+    #[doc(hidden)]
+    pub const fn download(self) -> Self {
+        Self(RequestOptions { is_download: true, long_stream: true, no_hedge: true, ..self.0 })
+    }
+
     /// Ends the deadline at the response's headers, so that its body may stream for as long as it
     /// does not go [silent](Self::idle_timeout). No deadline is sent to the server, which would otherwise
     /// cut the stream.
@@ -138,6 +149,8 @@ impl RequestOptions {
             no_hedge: self.no_hedge | other.no_hedge,
             safe: self.safe | other.safe,
             long_stream: self.long_stream | other.long_stream,
+            is_download: self.is_download | other.is_download,
+            is_resumed: self.is_resumed | other.is_resumed,
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::headers::{
     retry_after, should_retry, tightest_quota,
 };
 use crate::message::{HttpRequest, HttpResponse, Resend, SavedRequest};
-use crate::read_body::BodyFailed;
+use crate::read_body::BodyFinding;
 use crate::transport::{ErrorType, UNEXPLAINED, after_body_was_sent, classify_cause, recognize};
 
 type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + Sync;
@@ -84,12 +84,13 @@ impl Http {
     }
 
     /// The longest streamed body that is kept for a retry; 64 KiB by default. A longer one is sent
-    /// whole, once.
+    /// whole, once, unless its request has a [`Reopen`](crate::Reopen).
     pub fn replay_limit(self, bytes: usize) -> Self {
         Self { replay_limit: bytes, ..self }
     }
 
     /// Classifies each response with `outcome`. If it returns `None`, the default rules apply.
+    /// To go by the body, use [`ClassifyBodyLayer`](crate::ClassifyBodyLayer).
     pub fn outcome_with(
         mut self,
         outcome: impl Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + Sync + 'static,
@@ -141,7 +142,10 @@ impl Http {
             }
         }
         let outcome = match response.extensions().get() {
-            Some(&BodyFailed(outcome)) => outcome,
+            Some(&BodyFinding::Failed(outcome)) => outcome,
+            Some(&BodyFinding::Says(outcome)) => {
+                note_refuser(adjusted(outcome, status, headers), response)
+            }
             None if status.is_success() && self.custom.is_none() && !head.may_be_replayed => {
                 Outcome::success()
             }
@@ -157,26 +161,31 @@ impl Http {
 
     pub(crate) fn classify_response(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
         let custom = self.custom_outcome(status, headers);
-        let mut verdict = Verdict::from(custom.unwrap_or_else(|| status_outcome(status, headers)));
-        if is_replayed(headers) {
-            return replayed(verdict);
-        }
-        if status.as_u16() < 400 && !verdict.failed() {
-            return verdict.into();
-        }
-        match should_retry(headers) {
-            Some(false) if verdict.failed() => return Outcome::from(verdict).do_not_retry(),
-            Some(false) => verdict.conflict = false,
-            // The server says "come back later", for example because the first request with this
-            // key is still running. That is no evidence about its health.
-            Some(true) if verdict.health == Health::Success => verdict = Verdict::TRY_LATER,
-            Some(true) => verdict.transient = true,
-            None => {}
-        }
-        // For a conflict, a hint of zero would read as no hint.
-        let least = Duration::from_nanos(verdict.conflict.into());
-        verdict.with_hint(wait_hint(status, headers).map(|wait| wait.max(least))).into()
+        adjusted(custom.unwrap_or_else(|| status_outcome(status, headers)), status, headers)
     }
+}
+
+/// Applies what the headers say about retrying and waiting.
+fn adjusted(outcome: Outcome, status: StatusCode, headers: &HeaderMap) -> Outcome {
+    let mut verdict = Verdict::from(outcome);
+    if is_replayed(headers) {
+        return replayed(verdict);
+    }
+    if status.as_u16() < 400 && !verdict.failed() {
+        return verdict.into();
+    }
+    match should_retry(headers) {
+        Some(false) if verdict.failed() => return Outcome::from(verdict).do_not_retry(),
+        Some(false) => verdict.conflict = false,
+        // The server says "come back later", for example because the first request with this
+        // key is still running. That is no evidence about its health.
+        Some(true) if verdict.health == Health::Success => verdict = Verdict::TRY_LATER,
+        Some(true) => verdict.transient = true,
+        None => {}
+    }
+    // For a conflict, a hint of zero would read as no hint.
+    let least = Duration::from_nanos(verdict.conflict.into());
+    verdict.with_hint(wait_hint(status, headers).map(|wait| wait.max(least))).into()
 }
 
 #[cold]
@@ -301,7 +310,7 @@ impl<Res: HttpResponse, E: 'static> Classify<Res, E> for Http {
     fn status(&self, result: &Result<Res, E>) -> Option<Cause> {
         let response = result.as_ref().ok()?;
         // If it was the body that failed, the status says nothing about why.
-        let body_failed = response.extensions().get::<BodyFailed>().is_some();
+        let body_failed = matches!(response.extensions().get(), Some(BodyFinding::Failed(_)));
         let headers = response.headers();
         let grpc = grpc_status(headers).filter(|_| Wire::of(headers).has_grpc_headers());
         (!body_failed).then(|| match grpc.and_then(|code| code.try_into().ok()) {

@@ -4,7 +4,7 @@ use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Uri, Ve
 use stormbreak_core::Overrides;
 use stormbreak_core::internal::BodyTerms;
 
-use crate::headers::SavedHeaders;
+use crate::headers::{SavedHeaders, content_length};
 use crate::replay::Upload;
 use crate::{ReplayBody, ReplayLimit, ResponseBody, SavedBody};
 
@@ -162,7 +162,11 @@ impl<B: ReplayBody> Resend for Request<B> {
             extensions: self.extensions().clone(),
         };
         let limit = ReplayLimit::new(limit, self.headers());
-        Some(SavedRequest { head, body: self.body_mut().save(limit) })
+        let body = self.body_mut().save(limit);
+        body.reopen_with(|| {
+            Some((self.extensions().get().cloned()?, content_length(self.headers())))
+        });
+        Some(SavedRequest { head, body })
     }
 
     fn restore(saved: &mut SavedRequest<SavedParts, B>) -> Option<Self> {

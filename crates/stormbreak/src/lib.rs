@@ -77,6 +77,8 @@ mod update;
 
 pub use builder::DependencyBuilder;
 pub use dependency::Dependency;
+#[cfg(feature = "http")]
+pub use preset::DownloadFuture;
 pub use preset::{DependencyLayer, Protected, ResponseFuture};
 pub use protocol::Generic;
 pub use run::Run;

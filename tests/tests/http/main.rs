@@ -5,6 +5,8 @@ mod breaker;
 mod conflicts;
 mod connections;
 mod deadlines;
+mod downloads;
+mod error_bodies;
 mod hedging;
 mod hops;
 mod idle;
@@ -18,6 +20,7 @@ mod responses;
 mod safety;
 mod telemetry;
 mod tower_http_layers;
+mod uploads;
 mod waiting;
 
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! reqwest's client against real servers on loopback.
 
 mod middleware;
+mod streams;
 
 use std::convert::Infallible;
 

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 use pin_project::{pin_project, pinned_drop};
 use stormbreak_core::control::Control;
 use stormbreak_core::internal::{
-    Attempt, BodyTerms, Call, Ending, Event, Frame, Health, LateOutcome, Next, Policy, Time, Timer,
-    Verdict, contain_panic, deadline_exceeded,
+    Attempt, BodyTerms, Call, Ending, Event, Frame, Health, LateOutcome, Next, Policy, Resumption,
+    Time, Timer, Verdict, contain_panic, deadline_exceeded,
 };
 use stormbreak_core::{Cause, ErrorKind, Outcome, Rejection, Replay, Report, StopReason};
 use tower_service::Service;
@@ -82,6 +82,18 @@ impl<P: Policy, S, Req, Saved, F, Kept> Driver<P, S, Req, Saved, F, Kept> {
     pub(crate) fn keeping_results(mut self, keeps_results: bool) -> Self {
         self.keeps_results = keeps_results;
         self
+    }
+
+    /// Makes this the rest of a call whose body has broken off, if the engine allows that.
+    pub fn resume(
+        mut self,
+        replay: &impl Replay<Req, Saved = Saved>,
+        resumption: Resumption,
+    ) -> Result<Self, StopReason> {
+        let (at, request) = self.call.resume(replay, resumption)?;
+        self.main = self.call.attempt(request);
+        (self.retry_at, self.is_first_poll) = (Some(at), false);
+        Ok(self)
     }
 
     /// Takes the call as far as it can go.

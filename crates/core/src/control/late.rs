@@ -57,6 +57,8 @@ pub struct BodyTerms {
     /// A body that sends nothing is not the server's fault: the response is a long stream, or the
     /// caller is still uploading.
     pub may_be_silent: bool,
+    /// The body is resumed if it breaks off.
+    pub is_download: bool,
 }
 
 impl BodyTerms {
@@ -67,6 +69,7 @@ impl BodyTerms {
             deadline: deadline.unwrap_or(Time::NEVER),
             idle_timeout: u64::MAX,
             late: None,
+            is_download: false,
             may_be_silent: deadline.is_none(),
         }
     }

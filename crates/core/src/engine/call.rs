@@ -25,7 +25,7 @@ use crate::overrides::RequestOptions;
 use crate::report::report;
 use crate::shared::striped::Local;
 use crate::time::{Time, TimeLimit};
-use crate::{Cause, ErrorKind, Replay, Report, Route, StopReason};
+use crate::{Cause, ErrorKind, Outcome, Replay, Report, Route, StopReason};
 
 /// tokio rounds a sleep up to this many nanoseconds.
 pub const TIMER_TICK: u64 = 1_000_000;
@@ -93,6 +93,17 @@ pub struct Ending {
     pub status: Option<Cause>,
     /// The call has another attempt in flight.
     pub is_hedged: bool,
+}
+
+/// What is known about a call whose response's body has broken off.
+#[derive(Clone, Copy, Debug)]
+pub struct Resumption {
+    /// How it broke off.
+    pub outcome: Outcome,
+    /// The attempts that count against the call, which is at least one.
+    pub attempts: u32,
+    /// The last attempt made so much progress that the next needs no budget.
+    pub is_earned: bool,
 }
 
 /// What to do after an attempt has ended.
@@ -367,10 +378,25 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
         // A hedge that has not been sent is called off.
         self.grant = None;
-        match self.retry(replay, &end, now) {
+        match self.retry(replay, &end, false, now) {
             Ok((at, request)) => Next::RetryAt(at, request),
             Err(stop) => Next::Done(self.give_up(stop), None),
         }
+    }
+
+    /// Takes up a call whose body has broken off, in place of its first attempt. The request for the rest is
+    /// a retry, under the usual rules.
+    #[cold]
+    pub fn resume<Req>(
+        &mut self,
+        replay: &impl Replay<Req, Saved = Saved>,
+        Resumption { outcome: Outcome(verdict), attempts, is_earned }: Resumption,
+    ) -> Result<(Time, Req), StopReason> {
+        (self.attempts, self.attempts_observed) = (attempts, attempts);
+        self.last_cause = Some(Cause::of(&verdict));
+        let end = AttemptEnd::new(self.limit, verdict, self.route);
+        let retry = self.retry(replay, &end, is_earned, self.limit.started);
+        retry.map_err(|stop| self.give_up(stop).stop())
     }
 
     /// Decides whether to retry, and when. The first rule that says no gives the call's `StopReason`.
@@ -378,6 +404,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
         &AttemptEnd { verdict, limit, .. }: &AttemptEnd,
+        is_earned: bool,
         now: Time,
     ) -> Result<(Time, Req), StopReason> {
         let stop_if = |stop: bool, reason| if stop { Err(reason) } else { Ok(()) };
@@ -418,8 +445,12 @@ impl<P: Policy, Saved> Call<P, Saved> {
         // A program that sets an attempt timeout wants the attempts that reach it to be retried.
         let may_be_queued = timed_out && !verdict.never_sent && !limit.is_nearly_over_at(now);
         let ask = if may_be_queued { Budget::grant_after_timeout } else { Budget::grant };
-        self.has_asked_for_retry = true;
-        let grant = self.ask_budget(|budget| ask(budget, now, longest_delay))?;
+        self.has_asked_for_retry |= !is_earned;
+        let grant = if is_earned {
+            None
+        } else {
+            self.ask_budget(|budget| ask(budget, now, longest_delay))?
+        };
         // This comes last because it cuts off the failed attempt's request body, and the caller may
         // yet be given that attempt's response.
         let request = self.restore(replay).ok_or(StopReason::NotReplayable)?;

@@ -29,8 +29,9 @@ pub struct ResponseBody<B> {
 impl<B> ResponseBody<B> {
     #[inline]
     pub(crate) fn new(inner: B, terms: BodyTerms) -> Self {
-        let BodyTerms { deadline, idle_timeout, late, may_be_silent } = terms;
+        let BodyTerms { deadline, idle_timeout, late, may_be_silent, is_download } = terms;
         let kind = match may_be_silent {
+            _ if is_download => BodyKind::Download,
             false => BodyKind::Ordinary,
             true if deadline == Time::NEVER => BodyKind::LongStream,
             true => BodyKind::FollowsUpload,

@@ -17,6 +17,10 @@ pub(super) enum BodyKind {
     Ordinary,
     /// It may never end, so leaving it is the usual way to finish.
     LongStream,
+    /// A long stream that is resumed if it breaks off, and has brought no bytes yet.
+    Download,
+    /// A download that has brought some. However it ends, the dependency is working.
+    Progressing,
     /// The caller was still uploading when the headers arrived. The body may fail or stall just
     /// because the upload does.
     FollowsUpload,
@@ -40,6 +44,9 @@ impl BodyWatch {
     pub(super) fn read(&mut self, must_wait: bool) {
         if !must_wait {
             self.reader = Reader::GotData;
+            if self.kind == BodyKind::Download {
+                self.kind = BodyKind::Progressing;
+            }
         } else if !matches!(self.reader, Reader::WaitingSince(_)) {
             let now = Time::now();
             self.first_wait = self.first_wait.min(now);
@@ -53,10 +60,10 @@ impl BodyWatch {
     }
 
     pub(super) fn failed(&mut self, outcome: Outcome) {
-        self.late.report(if self.kind == BodyKind::FollowsUpload {
-            Outcome::neutral()
-        } else {
-            outcome
+        self.late.report(match self.kind {
+            BodyKind::FollowsUpload => Outcome::neutral(),
+            BodyKind::Progressing => Outcome::success(),
+            _ => outcome,
         });
     }
 
@@ -77,7 +84,8 @@ impl Drop for BodyWatch {
     fn drop(&mut self) {
         // Many callers want only the status. If that did not count as a success, their breaker
         // would see nothing but failures.
-        let is_satisfied = self.reader == Reader::NotStarted || self.kind == BodyKind::LongStream;
+        let is_satisfied = self.reader == Reader::NotStarted
+            || matches!(self.kind, BodyKind::LongStream | BodyKind::Progressing);
         self.late.report(if is_satisfied { Outcome::success() } else { Outcome::neutral() });
     }
 }

@@ -1,6 +1,7 @@
 //! The headers that we read and write. A malformed value is ignored.
 
 mod priority;
+mod range;
 mod rate_limit;
 mod request;
 mod response;
@@ -13,6 +14,8 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub use priority::stamp_priority;
+pub use range::{ContentRange, content_range, strong_etag};
+pub(crate) use range::{ask_for_range, content_length};
 pub use rate_limit::{rate_limit_reset, tightest_quota};
 pub(crate) use request::GRPC_ATTEMPT;
 pub use request::{Signals, stamp};

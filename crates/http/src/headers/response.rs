@@ -91,6 +91,14 @@ impl HeadSummary {
     }
 }
 
+/// Whether the response is a stream of messages, each of which its reader wants as soon as it comes.
+pub(crate) fn is_stream(headers: &HeaderMap) -> bool {
+    const STREAMS: [&str; 3] = ["text/event-stream", "application/x-ndjson", "application/jsonl"];
+    let media_type = all_items(headers, &CONTENT_TYPE).next().and_then(|it| it.split(';').next());
+    let is = |stream: &&str| media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case(stream));
+    STREAMS.iter().any(is) || Wire::of(headers).has_grpc_headers()
+}
+
 pub(crate) fn is_replayed(headers: &HeaderMap) -> bool {
     says(headers, &REPLAYED, "true")
 }

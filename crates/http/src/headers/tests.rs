@@ -379,3 +379,26 @@ fn tightest_quota_counts_requests_unless_the_tokens_are_used_up() {
     assert_eq!(with_tokens("1"), Some((900, Duration::from_secs(9000))));
     assert_eq!(with_tokens("0"), Some((0, Duration::from_secs(300))));
 }
+
+#[test]
+fn content_range_is_read_as_servers_write_it_and_must_lie_inside_its_file() {
+    let read = |value| content_range(&headers(&[("Content-Range", value)]));
+    for value in ["bytes 5-9/10", " BYTES  5 - 9 / 10 ", "bytes=5-9/10"] {
+        assert_eq!(read(value), Some(ContentRange { bytes: 5..10, total: 10 }), "{value}");
+    }
+    let huge = "bytes 0-99999999999999999999/99999999999999999999";
+    for value in
+        ["bytes 5-10/10", "bytes 9-5/10", "bytes 5-9/*", "bytes */10", "items 5-9/10", huge]
+    {
+        assert_eq!(read(value), None, "{value}");
+    }
+}
+
+#[test]
+fn weak_empty_or_disagreeing_etags_are_not_strong() {
+    assert_eq!(strong_etag(&headers(&[("etag", " \"a,b\" ")])).unwrap(), "\"a,b\"");
+    for tag in ["W/\"a\"", "w/\"a\"", "", "\"\""] {
+        assert_eq!(strong_etag(&headers(&[("etag", tag)])), None, "{tag}");
+    }
+    assert_eq!(strong_etag(&headers(&[("etag", "\"a\""), ("etag", "\"b\"")])), None);
+}

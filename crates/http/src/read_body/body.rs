@@ -27,6 +27,11 @@ impl<B> BufferedBody<B> {
         Self { buffered: BytesMut::new(), rest: Rest::Unread(body) }
     }
 
+    /// What has been read so far, up to `max_bytes` of it.
+    pub(super) fn start(&self, max_bytes: usize) -> &[u8] {
+        &self.buffered[..self.buffered.len().min(max_bytes)]
+    }
+
     pub(super) fn error(&self) -> Option<Cause<'_>> {
         match &self.rest {
             Rest::Failed(error) => Some(&**error),
@@ -38,9 +43,22 @@ impl<B> BufferedBody<B> {
 impl<B: Body<Error: Into<BoxError>> + Unpin> BufferedBody<B> {
     /// Reads until the body ends or fails, or is known to be longer than `max_bytes`.
     pub(super) fn poll_fill(&mut self, max_bytes: usize, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll_until(|read, rest| rest.saturating_add(read as u64) > max_bytes as u64, cx)
+    }
+
+    /// Reads until the body ends or fails, or `bytes` of it have been read.
+    pub(super) fn poll_start(&mut self, bytes: usize, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll_until(|read, _| read >= bytes, cx)
+    }
+
+    /// `is_enough` is given the bytes that have been read, and those that are known to follow.
+    fn poll_until(
+        &mut self,
+        is_enough: impl Fn(usize, u64) -> bool,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
         while let Rest::Unread(body) = &mut self.rest {
-            let known_length = body.size_hint().lower().saturating_add(self.buffered.len() as u64);
-            if known_length > max_bytes as u64 {
+            if is_enough(self.buffered.len(), body.size_hint().lower()) {
                 break;
             }
             match ready!(Pin::new(body).poll_frame(cx)).map(|frame| frame.map(Frame::into_data)) {

@@ -6,7 +6,7 @@ use http_body::Body;
 use pin_project::pin_project;
 use stormbreak_core::BoxError;
 
-use super::{BodyFailed, BufferResponse, BufferedBody};
+use super::{BodyFinding, BufferResponse, BufferedBody};
 use crate::transport::classify_body_error;
 
 /// The future of [`ReadBodyService`](super::ReadBodyService).
@@ -47,7 +47,7 @@ where
             return Poll::Pending;
         }
         if let Some(outcome) = response.body().error().map(classify_body_error) {
-            response.extensions_mut().insert(BodyFailed(outcome));
+            response.extensions_mut().insert(BodyFinding::Failed(outcome));
         }
         Poll::Ready(Ok(Res::from_http(response)))
     }

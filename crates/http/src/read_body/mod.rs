@@ -1,6 +1,7 @@
-//! Reading a response's body inside the attempt, so that a cut download can be retried.
+//! Reading a response's body inside the attempt, so that a cut one can be retried, or its text classified.
 
 mod body;
+mod classify;
 mod future;
 
 use std::task::{Context, Poll};
@@ -12,6 +13,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 pub use body::BufferedBody;
+pub use classify::{ClassifyBodyFuture, ClassifyBodyLayer, ClassifyBodyService};
 pub use future::ReadBodyFuture;
 
 /// Reads each 2xx response's body into memory before it returns the response.
@@ -126,6 +128,11 @@ impl<B: Body<Error: Into<BoxError>> + Unpin> BufferResponse for Response<B> {
     }
 }
 
-/// A response extension, which tells the classifier that the body failed while it was being read.
+/// A response extension, which tells the classifier what a layer below has found in the body.
 #[derive(Clone, Copy)]
-pub(crate) struct BodyFailed(pub(crate) Outcome);
+pub(crate) enum BodyFinding {
+    /// The body failed while it was being read.
+    Failed(Outcome),
+    /// The user's classifier has given this outcome.
+    Says(Outcome),
+}

@@ -4,6 +4,7 @@
 mod bodies;
 mod inspection;
 mod recording;
+mod reopen;
 #[cfg(all(test, not(stormbreak_loom)))]
 mod tests;
 #[cfg(all(test, stormbreak_loom))]
@@ -19,6 +20,7 @@ use stormbreak_core::BoxError;
 
 pub(crate) use inspection::Inspections;
 use recording::{Reader, Recording, Rewind};
+pub use reopen::Reopen;
 
 /// A request body that can be saved and sent again.
 ///
@@ -135,6 +137,16 @@ impl<B> SavedBody<B> {
 
     fn bytes(bytes: Bytes, wrap: fn(Bytes) -> B) -> Self {
         Self(Saved::Bytes(bytes, wrap))
+    }
+
+    /// If the body is a stream and `find` gives a way to open it again, keeps that in place of its bytes.
+    #[inline]
+    pub(crate) fn reopen_with(&self, find: impl FnOnce() -> Option<(Reopen, Option<u64>)>) {
+        if let Saved::Recording(recording) = &self.0
+            && let Some((reopen, stated_length)) = find()
+        {
+            recording.reopen_with(reopen, stated_length);
+        }
     }
 
     pub(crate) fn can_restore(&self) -> bool {

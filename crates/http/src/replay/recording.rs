@@ -8,12 +8,13 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use stormbreak_core::BoxError;
 use stormbreak_core::internal::sync::Mutex;
 use tokio::task;
 
-use super::{Inspections, ReplayLimit, Upload};
+use super::{Inspections, Reopen, ReplayLimit, Upload};
 use crate::body::size_with_prefix;
 
 /// The most bytes that all recordings in the process may hold. Past it, a body is sent only once.
@@ -54,6 +55,8 @@ struct State<E> {
     upload: Upload,
     cut_off: Option<fn(BoxError) -> E>,
     inspections: Option<Inspections>,
+    /// How to start the source again, and its length if that is known. Nothing is kept then.
+    reopen: Option<(Reopen, Option<u64>)>,
 
     /// Everything read from the source so far is kept, and a retry may still need it.
     recording: bool,
@@ -170,6 +173,7 @@ impl<E> State<E> {
         Self {
             source: None,
             inspections: None,
+            reopen: None,
             upload: Upload::Flowing,
             recording: false,
             chunks: self.chunks.clone(),
@@ -181,8 +185,18 @@ impl<E> State<E> {
     }
 
     fn can_rewind(&self) -> bool {
-        self.recording
+        (self.recording || self.reopen.is_some())
             && (self.cut_off.is_some() || self.reader.dropped || self.reader_has_read_all())
+    }
+}
+
+impl<E: 'static> State<E> {
+    /// Starts the source again, if it is one that can be reopened, and gives the old one.
+    fn reopen_source(&mut self) -> Option<UnsyncBoxBody<Bytes, E>> {
+        let (reopen, length) = self.reopen.as_ref()?;
+        let source = reopen.body(*length).map_err(self.cut_off?).boxed_unsync();
+        self.trailers = None;
+        self.source.replace(source)
     }
 }
 
@@ -202,6 +216,7 @@ impl<E> Recording<E> {
             upload: Upload::Flowing,
             cut_off,
             inspections: None,
+            reopen: None,
             recording: true,
             chunks: Vec::new(),
             trailers: None,
@@ -223,6 +238,7 @@ impl<E> Drop for Recording<E> {
 
 /// A [`Recording`] with its error type hidden.
 pub(super) trait Rewind<B>: Send + Sync {
+    fn reopen_with(&self, reopen: Reopen, stated_length: Option<u64>);
     fn can_rewind(&self) -> bool;
     fn rewind(&self) -> Option<B>;
     fn duplicate(&self) -> Option<B>;
@@ -234,7 +250,17 @@ pub(super) trait Rewind<B>: Send + Sync {
     fn upload(&self) -> Upload;
 }
 
-impl<B, E, Wrap: Fn(Reader<E>) -> B + Send + Sync> Rewind<B> for (Recording<E>, Wrap) {
+impl<B, E: 'static, Wrap: Fn(Reader<E>) -> B + Send + Sync> Rewind<B> for (Recording<E>, Wrap) {
+    fn reopen_with(&self, reopen: Reopen, stated_length: Option<u64>) {
+        let mut state = self.0.0.lock();
+        // Without a way to make an error, a failure to open the source could not be reported.
+        if state.cut_off.is_some() {
+            let length = stated_length.or_else(|| state.source.as_ref()?.size_hint().exact());
+            state.reopen = Some((reopen, length));
+            state.stop_recording();
+        }
+    }
+
     fn can_rewind(&self) -> bool {
         self.0.0.lock().can_rewind()
     }
@@ -248,7 +274,8 @@ impl<B, E, Wrap: Fn(Reader<E>) -> B + Send + Sync> Rewind<B> for (Recording<E>, 
         let number = state.reader.number + 1;
         let old = std::mem::replace(&mut state.reader, Position { number, ..Position::default() });
         state.upload = Upload::Flowing;
-        drop(state);
+        let old_source = state.reopen_source();
+        drop((state, old_source));
         // The source will wake only the new reader, and the old one must learn that it is cut off.
         if let Some(waker) = old.waker {
             waker.wake();

@@ -1,6 +1,7 @@
 //! Support for reqwest's client, requests and responses.
 
 mod client;
+mod extensions;
 mod request;
 mod response;
 mod sent_flag;

@@ -4,10 +4,11 @@ use http::{HeaderMap, Method};
 use reqwest::{Body, Request};
 use stormbreak_core::Overrides;
 
+use super::extensions::with_extensions;
 use super::sent_flag::SentFlag;
-use crate::headers::SavedHeaders;
+use crate::headers::{SavedHeaders, content_length};
 use crate::message::{HttpRequest, Resend, SavedRequest};
-use crate::{ReplayBody, ReplayLimit};
+use crate::{Reopen, ReplayBody, ReplayLimit};
 
 impl HttpRequest for Request {
     fn method(&self) -> &Method {
@@ -36,6 +37,13 @@ impl HttpRequest for Request {
 
     fn overrides(&self) -> Overrides {
         Overrides::new()
+    }
+}
+
+impl Reopen {
+    /// Puts this in a reqwest request, whose extensions are private.
+    pub fn attach_to(self, request: &mut Request) {
+        with_extensions(request, |extensions| extensions.insert(self));
     }
 }
 
@@ -70,6 +78,10 @@ impl Resend for Request {
         let limit = ReplayLimit::new(limit, self.headers());
         let saved = body.as_mut().unwrap_or(&mut Body::default()).save(limit);
         *self.body_mut() = body;
+        saved.reopen_with(|| {
+            let reopen = with_extensions(self, |extensions| extensions.get().cloned())?;
+            Some((reopen, content_length(self.headers())))
+        });
         let head =
             SavedHead { request: head?, headers: saved_headers, sent: SentFlag::attach(self) };
         Some(SavedRequest { head, body: saved })

@@ -3,10 +3,12 @@ use std::{fmt, io, mem};
 
 use http::{Extensions, HeaderMap, StatusCode};
 use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
 use reqwest::{Body, Response, ResponseBuilderExt};
 use stormbreak_core::internal::BodyTerms;
 use stormbreak_core::{BoxError, Error, ErrorKind};
 
+use crate::download::{DownloadBody, DownloadResponse};
 use crate::headers::HeadSummary;
 use crate::message::HttpResponse;
 use crate::read_body::{BufferResponse, BufferedBody};
@@ -52,6 +54,18 @@ impl BufferResponse for Response {
     }
 
     fn from_http(response: http::Response<BufferedBody<Body>>) -> Self {
+        response.map(Body::wrap).into()
+    }
+}
+
+impl DownloadResponse for Response {
+    type Download = Self;
+
+    fn into_part(self) -> http::Response<UnsyncBoxBody<bytes::Bytes, BoxError>> {
+        into_http(self).into_part()
+    }
+
+    fn from_download(response: http::Response<DownloadBody>) -> Self {
         response.map(Body::wrap).into()
     }
 }

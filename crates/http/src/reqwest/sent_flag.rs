@@ -4,16 +4,17 @@
 //! wrap the body itself, because a signing layer below it may need the body's bytes. So it puts a
 //! flag in the request, and `DirectClient` wraps the body as the last step.
 
-use std::mem;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::{Extensions, Method};
 use http_body::{Frame, SizeHint};
-use reqwest::{Body, Request, Url};
+use reqwest::{Body, Request};
+
+use super::extensions::with_extensions;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct SentFlag(Arc<AtomicBool>);
@@ -41,31 +42,13 @@ impl SentFlag {
     }
 }
 
-/// reqwest exposes a request's extensions only through a conversion to `http::Request`. A short URL
-/// stands in meanwhile, because that conversion parses the URL and can fail on it.
 fn with_extensions_of_write<T>(
     request: &mut Request,
     edit: impl FnOnce(&mut Extensions) -> Option<T>,
 ) -> Option<T> {
-    const STAND_IN_IS_VALID: &str = "the stand-in is a valid URL and URI";
-    static STAND_IN: LazyLock<Url> =
-        LazyLock::new(|| "http://a/".parse().expect(STAND_IN_IS_VALID));
-
-    if ![Method::POST, Method::PATCH].contains(request.method()) {
-        return None;
-    }
-    let mut taken = mem::replace(request, Request::new(Method::GET, STAND_IN.clone()));
-    mem::swap(taken.url_mut(), request.url_mut());
-    let body = taken.body_mut().take();
-
-    let mut converted = http::Request::<Body>::try_from(taken).expect(STAND_IN_IS_VALID);
-    let result = edit(converted.extensions_mut());
-    let mut restored = Request::try_from(converted).expect(STAND_IN_IS_VALID);
-
-    mem::swap(restored.url_mut(), request.url_mut());
-    *restored.body_mut() = body;
-    *request = restored;
-    result
+    [Method::POST, Method::PATCH]
+        .contains(request.method())
+        .then(|| with_extensions(request, edit))?
 }
 
 struct FlaggingBody {

@@ -76,6 +76,20 @@ where
             protocol,
         }
     }
+
+    /// Starts this at once as the rest of a call whose body has broken off, if that is allowed.
+    #[cfg(feature = "http")]
+    pub(crate) fn resume(
+        mut self,
+        resumption: stormbreak_core::internal::Resumption,
+    ) -> Result<Self, crate::StopReason> {
+        if let Some(mut unstarted) = self.unstarted.take() {
+            unstarted.options.is_resumed = true;
+            let driver = unstarted.start(&self.protocol);
+            self.driver = Some(driver.resume(self.protocol.replay(), resumption)?);
+        }
+        Ok(self)
+    }
 }
 
 impl<S, P, Req, Saved, F, Res, E> Future for ResponseFuture<S, P, Req, Saved, F>
@@ -154,7 +168,7 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         report: Report,
         mut body: BodyTerms,
     ) -> Self::Output {
-        body.idle_timeout = policy.idle_timeout;
+        (body.idle_timeout, body.is_download) = (policy.idle_timeout, policy.is_download);
         let name = &policy.shared.telemetry.name_for_errors;
         match result.and_then(|response| self.protocol.finish(response, report, body)) {
             Ok(response) => Ok(response),

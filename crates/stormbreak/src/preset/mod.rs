@@ -1,6 +1,8 @@
 //! The `Dependency` as a Tower layer. One future drives the engine with every control in place, so a
 //! call needs one context, one reading of the clock, one timer and one reference count.
 
+#[cfg(feature = "http")]
+mod download;
 mod future;
 mod policy;
 
@@ -11,6 +13,8 @@ use tower_service::Service;
 
 use crate::protocol::Protocol;
 use crate::{Dependency, Generic, KeepError, Overrides};
+#[cfg(feature = "http")]
+pub use download::DownloadFuture;
 pub use future::ResponseFuture;
 pub(crate) use policy::{Controls, DependencyPolicy, controls};
 

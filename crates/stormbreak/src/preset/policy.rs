@@ -19,6 +19,7 @@ pub(crate) struct DependencyPolicy {
     in_flight: Option<InFlight>,
     /// The nanoseconds for which the response's body may be silent.
     pub(crate) idle_timeout: u64,
+    pub(crate) is_download: bool,
 }
 
 /// The controls that can be kept for each host, in the order in which they are asked.
@@ -35,9 +36,12 @@ impl DependencyPolicy {
         now: Time,
     ) -> Self {
         let per_host = host.map(|host| Box::new(controls_of_host(&shared, host)));
-        shared.budget.count_call(now);
+        let in_flight = (!options.is_resumed).then(|| {
+            shared.budget.count_call(now);
+            shared.telemetry.call_started(now)
+        });
         let idle_timeout = shared.settings.idle_timeout_for(options);
-        Self { in_flight: Some(shared.telemetry.call_started(now)), shared, per_host, idle_timeout }
+        Self { in_flight, is_download: options.is_download, shared, per_host, idle_timeout }
     }
 }
 

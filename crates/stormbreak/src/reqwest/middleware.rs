@@ -1,15 +1,16 @@
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 
 use http::Extensions;
 use reqwest::{Request, Response};
 use reqwest_middleware::{Middleware, Next};
+use stormbreak_http::internal::Resumer;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::DirectError;
-use crate::http::Http;
-use crate::{Dependency, DependencyLayer, Error, Overrides};
+use crate::http::{Http, Reopen};
+use crate::{BoxError, Dependency, DependencyLayer, Error, Overrides};
 
 /// Puts a reqwest-middleware client under a [`Dependency`]'s controls.
 ///
@@ -32,15 +33,43 @@ use crate::{Dependency, DependencyLayer, Error, Overrides};
 /// # Ok(()) }
 /// ```
 ///
-/// Pass [`Overrides`] for one request to its builder's `with_extension`.
+/// Pass [`Overrides`] or a [`Reopen`] for one request to its builder's `with_extension`.
 ///
 /// An error from reqwest or from a later middleware is returned unchanged. A rejection, such as an
 /// open circuit or the end of the deadline, is a `reqwest_middleware::Error::Middleware` that
 /// downcasts to [`Error`]. To ask whether any error of the call or of its body is a timeout, use
 /// [`http::is_timeout`](crate::http::is_timeout).
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
-pub struct DependencyMiddleware(DependencyLayer<Http>);
+pub struct DependencyMiddleware {
+    layer: DependencyLayer<Http>,
+    make_resumer: Option<Arc<MakeResumer>>,
+}
+
+type MakeResumer = dyn Fn(&mut Request, Overrides) -> (Resumer, Overrides) + Send + Sync;
+
+impl DependencyMiddleware {
+    /// Makes each GET a [download](crate::Protected::download), which resumes where it broke off.
+    ///
+    /// The rest is asked for through `client`, because a middleware cannot use its chain once it has
+    /// returned. Pass a clone of the chain's `reqwest::Client`. If later middleware must run too, as for
+    /// signing, pass a `ClientWithMiddleware` that has just that middleware.
+    pub fn resume_downloads<S>(self, client: S) -> Self
+    where
+        S: Service<Request, Response = Response, Error: Into<BoxError>, Future: Send>,
+        S: Clone + Send + Sync + 'static,
+    {
+        let service = self.layer.layer(client);
+        let make = move |request: &mut Request, overrides| service.resumer(request, overrides);
+        Self { make_resumer: Some(Arc::new(make)), ..self }
+    }
+}
+
+impl std::fmt::Debug for DependencyMiddleware {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("DependencyMiddleware").field(&self.layer).finish()
+    }
+}
 
 impl Dependency {
     /// The middleware for a reqwest-middleware client, with the default HTTP rules.
@@ -50,7 +79,7 @@ impl Dependency {
 
     /// As [`middleware`](Self::middleware), with rules of your own.
     pub fn middleware_with(&self, http: Http) -> DependencyMiddleware {
-        DependencyMiddleware(self.http_with(http))
+        DependencyMiddleware { layer: self.http_with(http), make_resumer: None }
     }
 }
 
@@ -58,15 +87,24 @@ impl Dependency {
 impl Middleware for DependencyMiddleware {
     async fn handle(
         &self,
-        request: Request,
+        mut request: Request,
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
         let overrides: Overrides = extensions.get().copied().unwrap_or_default();
+        if let Some(reopen) = extensions.get::<Reopen>() {
+            reopen.clone().attach_to(&mut request);
+        }
+        let resuming = self.make_resumer.as_ref().map(|make| make(&mut request, overrides));
+        let overrides = resuming.as_ref().map_or(overrides, |(_, overrides)| *overrides);
         let extensions = Mutex::new(extensions);
         let rest_of_chain = RestOfChain { next, extensions: &extensions };
-        let call = self.0.layer(rest_of_chain).send_with(request, overrides);
-        call.await.map_err(chain_error)
+        let call = self.layer.layer(rest_of_chain).send_with(request, overrides);
+        let response = call.await.map_err(chain_error)?;
+        Ok(match resuming {
+            Some((resumer, _)) if resumer.is_download() => resumer.follow(response),
+            _ => response,
+        })
     }
 }
 
