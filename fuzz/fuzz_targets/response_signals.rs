@@ -23,7 +23,8 @@ libfuzzer_sys::fuzz_target!(|input: (u16, &[u8])| {
     let mut response = http::Response::new(tonic::body::Body::empty());
     *response.status_mut() = (100 + status % 900).try_into().unwrap();
     *response.headers_mut() = stormbreak_fuzz::headers(data, NAMES);
-    let succeeded = response.status().is_success() && !response.headers().contains_key("grpc-status");
+    let succeeded =
+        response.status().is_success() && !response.headers().contains_key("grpc-status");
 
     let mut result = Ok::<_, std::io::Error>(response);
     assert!(!(succeeded && Http::new().classify(&result).is_worth_retrying()));

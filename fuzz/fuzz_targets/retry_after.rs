@@ -4,7 +4,8 @@ use stormbreak_http::internal::retry_after;
 
 // Spaces around a value change nothing.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let names = ["retry-after", "retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after", "date"];
+    let names =
+        ["retry-after", "retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after", "date"];
     let mut headers = stormbreak_fuzz::headers(data, &names);
     // So that no reading depends on the time of day.
     headers.append("date", "Sun, 06 Nov 1994 08:49:37 GMT".parse().unwrap());

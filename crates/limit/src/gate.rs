@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use stormbreak_core::control::{AttemptEnd, AttemptStart, Control, Health, Turn};
+use stormbreak_core::control::{AfterBody, AttemptEnd, AttemptStart, Control, Health, Turn};
 use stormbreak_core::evidence::{MILLISECOND, Totals, Traffic, Waiter};
 use stormbreak_core::internal::Time;
 use stormbreak_core::internal::sync::{AtomicU64, Mutex, MutexGuard, Ordering};
@@ -208,6 +208,15 @@ impl Control for Gate {
         if (timed_out || succeeded && permit.in_flight != 0) && end.ends_at() != Time::NEVER {
             self.measure(permit.in_flight, end, timed_out);
         }
+    }
+
+    /// The adaptive limit is about the wait for headers. A place under the fixed limit is kept for as long
+    /// as the server is sending.
+    #[inline]
+    fn record_headers(&self, mut permit: Permit, end: &AttemptEnd) -> Option<AfterBody> {
+        let shared = std::mem::take(&mut permit.has_place).then(|| self.shared.clone());
+        self.record(permit, end);
+        shared.map(|shared| Box::new(move |_: &AttemptEnd| shared.free_place()) as AfterBody)
     }
 
     #[inline]

@@ -106,6 +106,9 @@ impl DependencyBuilder {
 
     /// Allows at most `attempts` in flight, over all hosts together. A call beyond that fails at once
     /// with [`ErrorKind::OverLimit`](crate::ErrorKind::OverLimit).
+    ///
+    /// A successful HTTP or gRPC response keeps its place until its body ends or is dropped, as it keeps
+    /// its connection. So read each response before you wait for more calls.
     pub fn max_in_flight(mut self, attempts: usize) -> Self {
         self.draft.controls.max_in_flight = Some(Some(attempts));
         self

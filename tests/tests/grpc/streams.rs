@@ -121,3 +121,15 @@ async fn long_stream_that_goes_silent_ends_at_the_idle_timeout() {
     assert_eq!(status.code(), Code::DeadlineExceeded);
     assert!(stormbreak::http::is_timeout(&status));
 }
+
+#[tokio::test]
+async fn open_stream_keeps_its_place_under_max_in_flight() {
+    let peer = Script::healthy().serve();
+    let (sender, request) = live_chat();
+    let mut client = reader(quick().long_streams().max_in_flight(1), &peer.url);
+    let mut replies = client.chat(request).await.unwrap().into_inner();
+    assert_eq!(Kind::Unary.ending(&client).await.2, stormbreak::StopReason::OverLimit);
+    drop(sender);
+    while replies.message().await.unwrap().is_some() {}
+    assert_eq!(code(Kind::Unary.call(&client).await), Code::Ok);
+}

@@ -71,6 +71,29 @@ async fn rejection_is_not_retried_costs_no_budget_and_is_neutral_for_the_breaker
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_place_is_kept_until_the_body_ends_fails_or_is_dropped() {
+    let server = tower::service_fn(async |request: Request<Body>| {
+        let chunk = async move {
+            sleep(ms(if request.uri() == "/stalls" { 60_000 } else { 100 })).await;
+            (request.uri() != "/cut").then_some("all").ok_or(std::io::Error::other("cut"))
+        };
+        Ok::<_, Infallible>(Response::new(Body::from_stream(futures_util::stream::once(chunk))))
+    });
+    let dependency = quick().max_in_flight(1).build().unwrap();
+    let client = ServiceBuilder::new().layer(dependency.http()).service(server);
+    for (path, is_read) in [("/", true), ("/cut", true), ("/stalls", true), ("/", false)] {
+        let mut body = client.send(get(path)).await.unwrap().into_body();
+        assert_eq!(client.send(get("/")).await.unwrap_err().kind(), ErrorKind::OverLimit);
+        if is_read {
+            while let Some(Ok(_)) = body.frame().await {}
+        } else {
+            drop(body);
+        }
+        assert!(client.send(get("/")).await.is_ok(), "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn overload_shows_in_the_event_the_snapshot_and_the_metrics() {
     let recorder = PrometheusBuilder::new().build_recorder();
     let _installed = metrics::set_default_local_recorder(&recorder);
