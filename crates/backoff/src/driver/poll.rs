@@ -25,7 +25,7 @@ pub struct Driver<P: Policy, S, Req, Saved, F, Kept = ()> {
     /// The first attempt, and then each retry.
     #[pin]
     main: Attempt<P::Control, Req, F>,
-    hedge: Option<Pin<Box<Attempt<P::Control, Req, F>>>>,
+    hedge: Option<Hedge<P::Control, Req, F>>,
     /// The end of the backoff before the main attempt.
     retry_at: Option<Time>,
     timer: Timer,
@@ -46,6 +46,8 @@ enum Step<Output> {
     /// It must be polled when the task is woken, and at this time at the latest.
     Wait(Time),
 }
+
+type Hedge<K, Req, F> = Pin<Box<Attempt<K, Req, F>>>;
 
 type Attempted<M, Req, Res, E> =
     Result<<M as Messages<Req, Res, E>>::Response, <M as Messages<Req, Res, E>>::Failure>;
@@ -353,7 +355,7 @@ impl<P: Policy, S, Req, Saved, F, Kept> Running<'_, P, S, Req, Saved, F, Kept> {
 fn pick<'a, K: Control, Req, F>(
     is_hedge: bool,
     main: &'a mut Pin<&mut Attempt<K, Req, F>>,
-    hedge: &'a mut Option<Pin<Box<Attempt<K, Req, F>>>>,
+    hedge: &'a mut Option<Hedge<K, Req, F>>,
 ) -> Option<Pin<&'a mut Attempt<K, Req, F>>> {
     let attempt = if is_hedge { hedge.as_mut()?.as_mut() } else { main.as_mut() };
     attempt.is_open().then_some(attempt)
