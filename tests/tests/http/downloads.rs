@@ -45,11 +45,16 @@ async fn assert_whole(builder: DependencyBuilder, upstream: &Upstream, length: u
 }
 
 /// Checks that the download gives a true start of the file, and then an error that says `cause`.
-async fn assert_fails(builder: DependencyBuilder, upstream: &Upstream, cause: &str) {
+async fn assert_fails(
+    builder: DependencyBuilder,
+    upstream: &Upstream,
+    cause: &str,
+) -> DownloadError {
     let (bytes, error) = download(builder, &upstream.url).await;
     assert!(bytes == file_bytes(bytes.len()), "{cause}");
-    let message = error.expect(cause).to_string();
-    assert!(message.contains(cause), "{message}");
+    let error = error.expect(cause);
+    assert!(error.to_string().contains(cause), "{error}");
+    error
 }
 
 #[tokio::test]
@@ -102,7 +107,8 @@ async fn a_failed_request_for_the_rest_is_retried() {
 async fn a_download_that_makes_no_progress_stops() {
     let upstream =
         serving(2000, |number, _, part| part.cut_after(if number == 0 { 1000 } else { 0 })).await;
-    assert_fails(stormbreak_tests::quick(), &upstream, "no progress").await;
+    let error = assert_fails(stormbreak_tests::quick(), &upstream, "no progress").await;
+    assert!(!error.is_worth_restarting());
     assert_eq!(upstream.attempts(), 3);
 }
 
@@ -150,7 +156,7 @@ async fn an_answer_that_does_not_continue_the_same_file_is_an_error() {
             _ => answer(file, part),
         })
         .await;
-        assert_fails(quick(), &upstream, cause).await;
+        assert!(assert_fails(quick(), &upstream, cause).await.is_worth_restarting());
         assert_eq!(upstream.attempts(), 2, "{cause}");
     }
 }
@@ -166,7 +172,7 @@ async fn a_body_without_a_strong_etag_or_a_length_is_not_resumed() {
             part.with(name, value).cut_after(if number == 0 { 1000 } else { 2000 })
         })
         .await;
-        assert_fails(quick(), &upstream, cause).await;
+        assert!(assert_fails(quick(), &upstream, cause).await.is_worth_restarting());
         assert_eq!(upstream.attempts(), 1);
         assert_whole(quick(), &upstream, 2000).await;
     }

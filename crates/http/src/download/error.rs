@@ -30,6 +30,25 @@ pub(super) enum Problem {
     WrongLength,
 }
 
+impl DownloadError {
+    /// Whether a new download from the first byte may succeed: the file has changed, or the server's answers
+    /// do not allow resuming. It is false if the retries ran out, or the request for the rest failed.
+    pub fn is_worth_restarting(&self) -> bool {
+        use Problem::*;
+        match self.problem {
+            NoStrongTag | NoLength | Changed | RangeIgnored | NoRange | WrongRange
+            | WrongLength => true,
+            Status(status) => {
+                matches!(
+                    status,
+                    StatusCode::PRECONDITION_FAILED | StatusCode::RANGE_NOT_SATISFIABLE
+                )
+            }
+            NotAGet | Lasting | Stopped(_) | CallFailed => false,
+        }
+    }
+}
+
 impl fmt::Display for DownloadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the response's body broke off, and cannot be resumed: ")?;
