@@ -67,6 +67,8 @@ pub struct Verdict {
     pub hint: u64,
     /// The server has said how long to wait, if only that there is no need to.
     pub is_hinted: bool,
+    /// The response's body is so short that it comes with the headers, whenever the caller reads it.
+    pub has_short_body: bool,
     /// What the server says is left of its rate limit.
     pub quota: Option<Quota>,
 }
@@ -152,6 +154,7 @@ impl Outcome {
             rejected: None,
             hint: 0,
             is_hinted: false,
+            has_short_body: false,
             quota: None,
         })
     }

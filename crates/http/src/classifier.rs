@@ -127,9 +127,9 @@ impl Http {
         safe_header.is_some_and(|name| request.headers().contains_key(name))
     }
 
-    /// Classifies a response, and says whether a body may follow it.
+    /// Classifies a response, and describes it if a body may follow.
     #[inline]
-    fn classify_head(&self, response: &impl HttpResponse) -> (Outcome, bool) {
+    fn classify_head(&self, response: &impl HttpResponse) -> (Outcome, Option<HeadSummary>) {
         let (status, headers) = (response.status(), response.headers());
         let head = HeadSummary::read(headers);
         if head.wire.has_grpc_headers() {
@@ -137,7 +137,7 @@ impl Http {
             if let Some(code) = grpc_status(headers) {
                 return (
                     grpc_status_outcome(self.custom_outcome(status, headers), code, headers),
-                    false,
+                    None,
                 );
             }
         }
@@ -152,7 +152,7 @@ impl Http {
             None => note_refuser(self.classify_response(status, headers), response),
         };
         let outcome = if head.may_have_quota { with_quota(outcome, headers) } else { outcome };
-        (outcome, head.may_have_body(status))
+        (outcome, head.may_have_body(status).then_some(head))
     }
 
     fn custom_outcome(&self, status: StatusCode, headers: &HeaderMap) -> Option<Outcome> {
@@ -207,17 +207,20 @@ fn hash_of_path(path: &str) -> u32 {
 
 /// Classifies a result for the preset, in which a call has not succeeded until its body has arrived.
 #[inline]
-pub fn judge_http<Res: HttpResponse>(http: &Http, result: &Result<Res, Error>) -> Outcome {
+pub fn judge_http<Res: HttpResponse>(
+    http: &Http,
+    result: &Result<Res, Error>,
+    is_long_stream: bool,
+) -> Outcome {
     let Ok(response) = result else { return http.classify(result) };
-    let (outcome, may_have_body) = http.classify_head(response);
-    match Verdict::from(outcome) {
-        verdict
-            if verdict.health == Health::Success
-                && !verdict.failed()
-                && !verdict.conflict
-                && may_have_body =>
+    let (outcome, with_body) = http.classify_head(response);
+    let verdict = Verdict::from(outcome);
+    match with_body {
+        Some(head)
+            if verdict.health == Health::Success && !verdict.failed() && !verdict.conflict =>
         {
-            Verdict { health: Health::Deferred, ..verdict }.into()
+            let has_short_body = head.has_short_body && !is_long_stream;
+            Verdict { health: Health::Deferred, has_short_body, ..verdict }.into()
         }
         _ => outcome,
     }
@@ -345,7 +348,8 @@ impl<Req: Resend> Replay<Req> for Http {
     }
 
     fn route(&self, request: &Req) -> Route {
-        Route::http(request.authority(), request.method().as_str(), request.path())
+        let host_and_port = request.authority().rsplit('@').next().unwrap_or_default();
+        Route::http(host_and_port, request.method().as_str(), request.path())
     }
 
     fn always_saves(&self) -> bool {

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use stormbreak_core::control::{AfterBody, AttemptEnd, AttemptStart, Control, Health, Turn};
 use stormbreak_core::evidence::{MILLISECOND, Totals, Traffic, Waiter};
-use stormbreak_core::internal::Time;
 use stormbreak_core::internal::sync::{AtomicU64, Mutex, MutexGuard, Ordering};
+use stormbreak_core::internal::{Time, Verdict};
 use stormbreak_core::{Rejection, Route};
 
 use crate::machine::{Machine, Sample};
@@ -213,9 +213,10 @@ impl Control for Gate {
     /// The adaptive limit is about the wait for headers. A place under the fixed limit is kept for as long
     /// as the server is sending.
     #[inline]
-    fn record_headers(&self, mut permit: Permit, end: &AttemptEnd) -> Option<AfterBody> {
-        let shared = std::mem::take(&mut permit.has_place).then(|| self.shared.clone());
-        self.record(permit, end);
+    fn record_headers(&self, permit: Permit, end: &AttemptEnd) -> Option<AfterBody> {
+        let keeps_place = permit.has_place && !Verdict::from(end.outcome()).has_short_body;
+        let shared = keeps_place.then(|| self.shared.clone());
+        self.record(Permit { has_place: permit.has_place && !keeps_place, ..permit }, end);
         shared.map(|shared| Box::new(move |_: &AttemptEnd| shared.free_place()) as AfterBody)
     }
 

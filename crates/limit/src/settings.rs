@@ -29,8 +29,8 @@ impl InFlightLimitBuilder {
     }
 
     /// Never admits more than `attempts` at once, over all scopes together. Under a `Dependency`, an HTTP
-    /// or gRPC success keeps its place until its body ends or is dropped, so read each response before you
-    /// wait for more calls. An `InFlightLimitLayer` cannot see the body, and frees the place at the headers.
+    /// or gRPC success keeps its place until its body ends or is dropped, unless that body is known to be
+    /// short. An `InFlightLimitLayer` cannot see the body, and frees the place at the headers.
     pub fn max_in_flight(self, attempts: usize) -> Self {
         Self { max_in_flight: Some(attempts), ..self }
     }

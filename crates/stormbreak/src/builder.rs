@@ -108,7 +108,8 @@ impl DependencyBuilder {
     /// with [`ErrorKind::OverLimit`](crate::ErrorKind::OverLimit).
     ///
     /// A successful HTTP or gRPC response keeps its place until its body ends or is dropped, as it keeps
-    /// its connection. So read each response before you wait for more calls.
+    /// its connection. So read each response before you wait for more calls. A body that states a length
+    /// of under 10,000 bytes comes with its headers, and frees the place at once unless it is a long stream.
     pub fn max_in_flight(mut self, attempts: usize) -> Self {
         self.draft.controls.max_in_flight = Some(Some(attempts));
         self

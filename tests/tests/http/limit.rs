@@ -94,6 +94,20 @@ async fn a_place_is_kept_until_the_body_ends_fails_or_is_dropped() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_short_body_that_is_left_unread_keeps_no_place_unless_it_is_a_long_stream() {
+    for (builder, length, is_free) in
+        [(quick(), "9999", true), (quick(), "10000", false), (quick().long_streams(), "10", false)]
+    {
+        let answer =
+            move |_| async move { Ok::<_, Infallible>(reply(200, &[("content-length", length)])) };
+        let layer = builder.max_in_flight(1).build().unwrap().http();
+        let client = ServiceBuilder::new().layer(layer).service_fn(answer);
+        let _unread = client.send(get("/")).await.unwrap();
+        assert_eq!(client.send(get("/")).await.is_ok(), is_free, "{length}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn overload_shows_in_the_event_the_snapshot_and_the_metrics() {
     let recorder = PrometheusBuilder::new().build_recorder();
     let _installed = metrics::set_default_local_recorder(&recorder);

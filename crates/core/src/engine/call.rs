@@ -394,6 +394,8 @@ impl<P: Policy, Saved> Call<P, Saved> {
     ) -> Result<(Time, Req), StopReason> {
         (self.attempts, self.attempts_observed) = (attempts, attempts);
         self.last_cause = Some(Cause::of(&verdict));
+        // A request whose body went silent has been answered, so it is not one that may still be queued.
+        let verdict = Verdict { health: Health::Neutral, ..verdict };
         let end = AttemptEnd::new(self.limit, verdict, self.route);
         let retry = self.retry(replay, &end, is_earned, self.limit.started);
         retry.map_err(|stop| self.give_up(stop).stop())

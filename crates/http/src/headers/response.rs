@@ -55,6 +55,8 @@ pub(crate) struct HeadSummary {
     /// Whether the header that [`is_replayed`] reads is there.
     pub(crate) may_be_replayed: bool,
     pub(crate) may_have_quota: bool,
+    /// The stated length is under 10,000 bytes, which even a new connection sends in one round trip.
+    pub(crate) has_short_body: bool,
     has_length_zero: bool,
 }
 
@@ -79,6 +81,7 @@ impl HeadSummary {
             wire: content_type.map_or(Wire::Http, Wire::of_content_type),
             may_be_replayed,
             may_have_quota,
+            has_short_body: length.is_some_and(|length| length.len() <= 4),
             has_length_zero: length.is_some_and(|length| length == "0"),
         }
     }

@@ -79,10 +79,10 @@ where
         &self,
         result: Result<Res, E>,
         _limit: &TimeLimit,
-        _body_deadline: Option<Time>,
+        body_deadline: Option<Time>,
     ) -> (Result<Res, Error>, Outcome) {
         let result = result.map_err(Error::new);
-        let outcome = judge_http(self, &result);
+        let outcome = judge_http(self, &result, body_deadline.is_none());
         (result, outcome)
     }
 
