@@ -27,6 +27,7 @@ pages! {
     http: "http.md",
     idempotency: "idempotency.md",
     lab: "lab.md",
+    measurements: "measurements.md",
     metrics: "metrics.md",
     migrating: "migrating.md",
     overload: "overload.md",
