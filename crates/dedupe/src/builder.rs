@@ -203,10 +203,18 @@ impl DedupeBuilder {
 
     /// How long a handler is sure to go on running after its caller has left.
     ///
-    /// Such a handler normally runs to its end. After this time it may be dropped, and a 504 stored,
-    /// but only if a new request finds no room and at least half of the requests in flight have
-    /// lost their callers. This keeps handlers that hang from blocking the whole service. To turn it
-    /// off, pass `Duration::MAX`.
+    /// Such a handler normally runs to its end. But handlers that hang would soon take all the room,
+    /// and every keyed request would get 503. So after this time a handler is dropped, and a 504
+    /// stored, if all of these hold:
+    ///
+    /// - A new request finds no room, and it is not a repeat of a key that this instance is running.
+    /// - If that request was refused only for its [caller's share](Self::limit_callers), the handler is
+    ///   that caller's own.
+    /// - At least half of the requests in flight have lost their callers.
+    ///
+    /// The new request's caller loses its own handlers first, starting with the oldest. If healthy
+    /// handlers can outlast their callers by more than this time, raise it. `Duration::MAX` turns this
+    /// off.
     ///
     /// The default is 5 s, or [`handler_timeout`](Self::handler_timeout) if you set that.
     pub fn abandoned_handler_timeout(mut self, timeout: Duration) -> Self {
@@ -216,6 +224,17 @@ impl DedupeBuilder {
 
     /// How long one store operation may take, and how long it may wait to be sent to a busy store.
     /// A third of the lease applies if that is shorter.
+    ///
+    /// The layer sends a store at most its [`max_concurrency`](Store::max_concurrency) of operations at
+    /// once. It also sends no more than the store has lately answered within a target time, though it
+    /// always allows 8. The target is half of this timeout. For a distant store, whose lowest latency
+    /// is over a third of the timeout, it is 1.5 times that latency, or halfway from there to the
+    /// timeout if that is less. Other operations wait, and storing a response or renewing a claim goes
+    /// ahead of a new key.
+    ///
+    /// A burst of new keys may wait for all of this time. If more keep arriving after the oldest has
+    /// waited a third of it, the store counts as overloaded. A new key then waits for at most a
+    /// thirtieth of it, and gets 503 if its turn has not come.
     pub fn store_timeout(mut self, timeout: Duration) -> Self {
         self.limits.store_timeout = timeout;
         self
@@ -249,6 +268,9 @@ impl DedupeBuilder {
     ///
     /// A replayed response counts until it has been sent, and the repeat gets 503 if it does not
     /// fit. Replays from a [`MemoryStore`] are not counted, because they share the store's copy.
+    ///
+    /// A request's body counts until its handler returns, and a response's until it is stored. A record
+    /// on its way to or from the store is not counted.
     pub fn max_buffered_bytes(mut self, bytes: usize) -> Self {
         self.max_buffered_bytes = Some(bytes);
         self
@@ -266,6 +288,10 @@ impl DedupeBuilder {
     /// This applies to `max_in_flight`, `max_buffered_bytes` and the limits of a [`MemoryStore`], so
     /// that one caller cannot use them up for the rest. A caller over its share gets 503. It is on
     /// by default, and has no effect with [`single_caller`](Self::single_caller).
+    ///
+    /// For example, of 10,000 requests in flight one caller can have 7,500, and a second one 1,875.
+    /// Postgres and Redis do not count records by caller, so put a rate limit outside the layer if
+    /// callers could fill them.
     pub fn limit_callers(mut self, limit: bool) -> Self {
         self.limits.limit_callers = limit;
         self

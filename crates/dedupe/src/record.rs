@@ -1,12 +1,4 @@
-//! The bytes that a store keeps. Version 1, with big-endian numbers:
-//!
-//! ```text
-//! record   = version:u8 fingerprint:32 (0:u8 claim | 1:u8 response)
-//! claim    = owner:16
-//! response = status:u16 fields body:chunk (0:u8 | 1:u8 trailers:fields)
-//! fields   = count:u32 (name:chunk value:chunk)*
-//! chunk    = length:u32 bytes
-//! ```
+//! The bytes that a store keeps. The [crate's page](crate#what-is-stored) has their layout.
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};

@@ -21,6 +21,8 @@ pub(crate) mod redis;
 ///
 /// The layer sets the timeout, and may drop an operation's future at any point. The lifetimes that
 /// it passes are between 3 ms and 10 years.
+///
+/// A new key takes two operations, and one more for each renewal of its claim. A replay takes one.
 pub trait Store: Send + Sync + 'static {
     /// Writes `claim`, to last for `lease`, if `id` has no record. Returns the record that `id`
     /// then has: `claim` itself if it was written.

@@ -72,9 +72,30 @@ const SWEEP: &str = "
 /// The pool can be the one that your handlers use. While they hold all of it, the store opens one more
 /// connection, so that running requests keep their keys.
 ///
-/// It works at any default isolation level. Behind PgBouncer in transaction mode, add
-/// `statement-cache-capacity=0` to the pool's URL, and `ignore_startup_parameters =
-/// extra_float_digits` to PgBouncer's settings.
+/// It works at any default isolation level. A statement that loses a race at `repeatable read` or
+/// `serializable` is run again at `read committed`.
+///
+/// Each operation is one round trip. sqlx's pool adds a ping before it, which
+/// `test_before_acquire(false)` removes, and one after it, which the request does not wait for.
+///
+/// # PgBouncer
+///
+/// Transaction mode needs two settings. This is tested with PgBouncer 1.18.
+///
+/// | where | setting | why |
+/// |---|---|---|
+/// | `pgbouncer.ini` | `ignore_startup_parameters = extra_float_digits` | sqlx sends this parameter, and PgBouncer would refuse the connection. |
+/// | the pool's URL | `statement-cache-capacity=0` | Prepared statements do not follow a client from one server connection to the next. |
+///
+/// With the statement cache off, each operation runs in a transaction and takes four round trips.
+///
+/// # Schema
+///
+/// The store refuses to start on a schema of a later version than this one:
+///
+/// ```sql
+#[doc = include_str!("schema.sql")]
+/// ```
 #[derive(Clone, Debug)]
 pub struct PostgresStore {
     /// The task that deletes expired records holds a weak reference, so it ends after the last clone.

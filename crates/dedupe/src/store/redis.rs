@@ -48,6 +48,10 @@ static RELEASE: LazyLock<Script> = LazyLock::new(|| {
 /// A record that Redis loses lets a repeat run the handler again. The store therefore refuses a
 /// server whose `maxmemory-policy` is not `noeviction`, and checks each connection that it opens. Set
 /// `appendonly yes` too, so that records survive a restart.
+///
+/// If the server hides its policy from both `INFO` and `CONFIG`, the store logs a warning and goes on.
+/// Redis replicates in the background, so a failover can lose the last records. Set
+/// `min-replicas-to-write 1`, so that a primary that has been replaced stops accepting them.
 #[derive(Clone)]
 pub struct RedisStore<C = ConnectionManager> {
     connection: Arc<ReplaceableConnection<C>>,
@@ -64,6 +68,11 @@ impl RedisStore {
     /// Connects to Redis, and connects again whenever that may help: when the connection closes,
     /// stays silent for the layer's `store_timeout`, or returns an error, as a primary does once a
     /// failover has made it a replica.
+    ///
+    /// So it follows a failover behind one address. An operation that gets `READONLY` is sent again on
+    /// the new connection, and its request notices nothing. If the old primary goes silent instead, the
+    /// requests of the next `store_timeout` get 503. Errors and silence open at most four connections a
+    /// second, and running out of memory opens none.
     ///
     /// # Errors
     /// If Redis cannot be reached, or may evict records.
@@ -134,7 +143,9 @@ impl RedisStoreBuilder {
 
 impl<C: ConnectionLike + Clone + Send + Sync + 'static> RedisStore<C> {
     /// As [`connect`](RedisStore::connect), but calls `open` for each connection. Use it for Sentinel,
-    /// where `open` asks for the current primary, for Cluster, and for credentials that expire.
+    /// where `open` asks for the current primary, for Cluster, and for credentials that expire. Turn on
+    /// the redis crate's `sentinel` or `cluster-async` feature for those. The manual's page on
+    /// idempotency keys has an example.
     ///
     /// # Errors
     /// If the first call of `open` fails, or Redis may evict records.
