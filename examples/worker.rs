@@ -5,6 +5,10 @@
 //! Streams cannot delay a message, so a sorted set records when each pending message is due again.
 //! That is the end of its lease while it is being handled, and the end of its delay after a failure.
 //! It needs Redis 7.
+//!
+//! That set is the stream's name with `:due` added, and goes by Redis's clock. While its breaker is not
+//! closed, the worker takes one message a second. It exits if it loses its connection to Redis, and it
+//! never trims the stream.
 
 use std::collections::HashMap;
 use std::time::Duration;

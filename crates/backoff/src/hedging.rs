@@ -21,9 +21,30 @@ const BUCKETS: usize = 64 << SUB_BITS;
 
 /// Hedging: a call whose first attempt is slow sends a second attempt, and takes the first answer.
 ///
-/// Only a request that reads, or that you have marked safe, is hedged. At most 5% of those calls are
-/// hedged, and each hedge is paid from the retry budget. There are no hedges while the breaker is not
-/// closed, while the limit is engaged, or in work done for a retry. The attempt that loses is dropped.
+/// | request | hedged |
+/// |---|---|
+/// | HTTP GET, HEAD, OPTIONS and TRACE | yes |
+/// | anything that you have marked safe, as with `safe_method`, `Overrides::safe`, `safe_if` or `retry_when` | yes |
+/// | HTTP PUT and DELETE | no, since a late copy could undo a newer write |
+/// | a write with an idempotency key | no, since the receiver would answer that the key is in use |
+/// | a call that is made with `Dependency::start_call` | no |
+///
+/// A call is hedged at most once, and only beside its first attempt. The hedge counts as one of the
+/// call's attempts, and is sent as retry number 1, so the hops below neither retry it nor hedge it.
+///
+/// If one of the two attempts fails because of the server, the call waits for the other. Any other
+/// answer ends the call. The attempt that loses is dropped, and counts as neither a success nor a
+/// failure. Over HTTP/1.1, dropping it closes its connection.
+///
+/// # Limits
+///
+/// - At most 5% of those calls are hedged. Each earns a twentieth of a hedge, and at most 20 hedges can
+///   be saved up. If more than 5% of answers are slow, some of them are not hedged.
+/// - Each hedge is paid from the retry budget, so hedges and retries together stay within it.
+/// - Nothing is hedged while the breaker holds back the call's route, while the limit is engaged, or
+///   while a shared pause holds calls back. Hedges are still sent from the start of an overload until
+///   the limit engages.
+/// - Nothing is hedged in work that is done for a retry, or when retries are turned off.
 ///
 /// Clones share what has been learned about latency, so use one `Hedging` for each dependency.
 #[derive(Clone)]
@@ -40,8 +61,8 @@ struct Shared {
 }
 
 impl Hedging {
-    /// Hedges an attempt that has taken longer than 95% of recent ones. Nothing is hedged until 50
-    /// calls have succeeded.
+    /// Hedges an attempt that has taken longer than 95% of the last 1,000 to 2,000 successes, rounded
+    /// up by at most an eighth. Nothing is hedged until 50 calls have succeeded.
     pub fn at_p95() -> Self {
         let counts = (0..BUCKETS).map(|_| AtomicU32::new(0)).collect();
         Self::new(u64::MAX, Some(Latencies { counts, samples: AtomicU32::new(0) }))

@@ -5,8 +5,10 @@ use crate::outcome::{Health, Verdict};
 
 /// What went wrong with an attempt, for events, logs and spans.
 ///
-/// It holds nothing from the request or from an error's text, so it is safe to log. Its `Display` is
-/// a short value that suits OpenTelemetry's `error.type`, such as `503` or `connection_reset`.
+/// It holds nothing from the request or from an error's text, so it is safe to log. Its `Display` suits
+/// OpenTelemetry's `error.type`. It is an HTTP status, the name of a gRPC status, `timeout`,
+/// `never_sent`, `connection_reset`, `throttled`, the [reason](crate::StopReason::as_str) for a
+/// rejection, or `_OTHER`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cause {

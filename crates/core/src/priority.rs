@@ -3,6 +3,9 @@ use std::fmt;
 /// How important a request is. An overloaded server sheds less important requests first.
 ///
 /// More important priorities compare as greater.
+///
+/// A call sends its context's priority in `x-request-priority`. If you set that header on a request
+/// yourself, it is sent as it is while the context's priority is `Normal`, and replaced otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Priority {

@@ -17,6 +17,13 @@ impl<M> Delivery<M> {
     ///
     /// The broker must raise the count *before* the handler runs, so that a delivery that crashes
     /// the consumer is counted too.
+    ///
+    /// There are two ways to keep an action's `count` with its message:
+    ///
+    /// - If the broker lets you set its own count, as Redis Streams does with `XCLAIM ... RETRYCOUNT`,
+    ///   set it.
+    /// - Otherwise, publish a delayed copy with `count` in an attribute, and then acknowledge the
+    ///   original. Pass the attribute plus the broker's count for the copy.
     pub fn new(message: M, count: u32) -> Self {
         Self { message, count: count.max(1) }
     }

@@ -37,8 +37,28 @@
 //!
 //! To *hold* a message is to redeliver it after a longer wait. A held message is never parked.
 //!
-//! The layer is the retry loop of its handler, whose calls therefore make one attempt each. A call
-//! inside [`context::detach`](stormbreak_core::context::detach) keeps its own retries.
+//! The layer is the retry loop of its handler, whose calls therefore make one attempt each. A
+//! redelivery's calls carry its retry number, so the services further down do not retry them either. A
+//! call inside [`context::detach`](stormbreak_core::context::detach) keeps its own retries.
+//!
+//! # Bad messages and outages
+//!
+//! A bad message fails every time, and so does every message in an outage. The layer tells them apart
+//! by how many different messages fail. One success ends an outage, and the messages that still fail
+//! after it use up their deliveries and are parked.
+//!
+//! This needs no breaker, but a breaker spares the dependency most of the attempts. It counts each
+//! message once, and prefers new messages as its probes, so bad messages cannot keep it open. If your
+//! broker lets you choose, take a new message after each failure, ahead of any redelivery.
+//!
+//! - With no other traffic, nothing tells a 500 that one message causes from a 500 that any message
+//!   would get. One or two such messages are parked, and three or more are held until a good one
+//!   arrives.
+//! - A temporary failure that the service below has marked "do not retry" is still redelivered, and the
+//!   delivery counts.
+//! - A receiver that deduplicates replays a failure for as long as it keeps the record, so that message
+//!   is parked in the end. The receiver should release the key after a failure that had no effect.
+//! - If a 409 means to you that the work was done before, have the classifier call it a success.
 //!
 //! # Defaults
 //!

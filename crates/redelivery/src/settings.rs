@@ -19,7 +19,12 @@ impl<C> RedeliveryLayer<C> {
     /// Starts from the defaults. `classifier` reads the handler's results.
     ///
     /// `budget` is a `RetryBudget` of the queue's own: each message counts as one call, and each
-    /// redelivery needs a retry from it, which it gives back if it succeeds.
+    /// redelivery needs a retry from it. It gives that back if it succeeds or a control rejects it, so
+    /// a backlog drains after an outage even if no new messages arrive.
+    ///
+    /// With no new messages, redeliveries that fail are limited to the budget's floor, and it takes
+    /// some minutes to park 20 bad messages. With a floor of zero, held messages wait until new ones
+    /// arrive.
     pub fn builder<B>(budget: B, classifier: C) -> RedeliveryBuilder<C>
     where
         B: Into<Budget>,
@@ -45,7 +50,8 @@ impl<C> RedeliveryBuilder<C> {
         self
     }
 
-    /// The longest wait before the first redelivery. It doubles for each one after that.
+    /// The longest wait before the first redelivery. It doubles for each one after that, and each wait
+    /// is drawn evenly from zero up to it.
     pub fn base(mut self, base: Duration) -> Self {
         self.policy.base = nanos(base);
         self

@@ -43,6 +43,16 @@ impl Dependency {
 }
 
 /// A call of an async function, made by [`Dependency::run`]. Await it to run it.
+///
+/// | you write | errors that are retried | errors that the breaker counts |
+/// |---|---|---|
+/// | `run(f)` | none | none |
+/// | `run(f).retry_when(test)` | those for which `test` is true | the same |
+/// | `run(f).classify(outcome)` | those that are [`Outcome::never_sent`] | as each [`Outcome`] says |
+/// | `run(f).classify(outcome).overrides(Overrides::new().safe())` | as each `Outcome` says | as each `Outcome` says |
+///
+/// In every row, an attempt that reaches the dependency's own deadline or attempt timeout counts
+/// against the breaker. In the second and fourth rows it is retried, if the call has time left.
 #[must_use = "the function does not run until this is awaited"]
 pub struct Run<'a, Op, C, M = TypedError> {
     dependency: &'a Dependency,

@@ -33,8 +33,47 @@ const INTERVAL: Duration = Duration::from_millis(250);
 /// # Ok(()) }
 /// ```
 ///
-/// A task syncs in the background until the last clone of the budget is dropped. No call waits for
-/// it. While Redis is unreachable, the budget works as it would alone.
+/// A task syncs in the background until the last clone of the budget is dropped. No call waits for it.
+/// A budget in a fleet grants a retry at once or refuses it, so its `max_delay` has no effect.
+///
+/// # How retries are shared
+///
+/// Redis keeps one balance of retries, and measures time by its own clock. Each call adds the ratio to
+/// the balance, up to the burst. An instance draws on it in one of two ways:
+///
+/// | when the fleet | an instance retries |
+/// |---|---|
+/// | has retries to spare | On credit: it retries at once, and reports that at the next sync. Its credit is in proportion to its share of the calls, and is at least one retry. It syncs early when the credit is used up. |
+/// | has run out within the last window | Only with prepaid retries, which Redis has already taken from the balance. It asks for as many as it recently needed, and returns the unused ones once it has received no new ones for a window. |
+///
+/// Credit lets a quiet instance in a healthy fleet retry its rare failure. But when everything fails at
+/// once, each instance can use its credit before it hears about the others. The balance then goes
+/// negative, by at most about one retry for each instance plus the burst, and later calls make up for
+/// that before any more retries are granted. For one window after the balance has run out, a quiet
+/// instance's first failure is not retried.
+///
+/// # When Redis is unreachable
+///
+/// Before the first sync, and whenever a sync fails or takes 2 s, the budget works as it would alone,
+/// with its own floor. The calls and retries of that time are never reported. The task drops its
+/// connection and tries a new one, at most 5 s apart, so it follows a failover behind one address. For
+/// Sentinel, use [`connect_with`](Self::connect_with).
+///
+/// # In Redis
+///
+/// Each budget has one connection, and runs one script for each sync, which makes about 2,000 a second
+/// for 500 instances. Redis Cluster is not supported. For `rediss://`, turn on a TLS feature of the
+/// redis crate.
+///
+/// A fleet is one hash, `stormbreak:fleet:v1:NAME`, which expires one window plus two minutes after the
+/// last sync. Losing it only resets the balance to the floor.
+///
+/// | field | meaning |
+/// |---|---|
+/// | `at` | the last sync, in milliseconds since 1970 |
+/// | `calls` | the fleet's recent calls, as a sum that decays exponentially over one window |
+/// | `balance` | the retries left; negative when more credit was used than there was |
+/// | `short_for` | the milliseconds until credit is given again |
 ///
 /// # Defaults
 ///

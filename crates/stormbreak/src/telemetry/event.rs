@@ -6,7 +6,8 @@ use stormbreak_limit::LimitChange;
 use crate::{Cause, ErrorKind, StopReason};
 
 /// Something that a [`Dependency`](crate::Dependency) did, for
-/// [`on_event`](crate::DependencyBuilder::on_event). A call that succeeds at once makes none.
+/// [`on_event`](crate::DependencyBuilder::on_event). A call that succeeds at once makes none. If the
+/// hook panics, the call goes on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {

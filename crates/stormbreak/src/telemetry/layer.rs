@@ -36,6 +36,39 @@ use crate::{BuildError, CircuitBreaker, InFlightLimit, RetryBudget};
 /// assert_eq!(telemetry.snapshot().attempts(), 1);
 /// # Ok(()) }
 /// ```
+///
+/// # Metrics
+///
+/// With the `metrics` feature, this layer and each `Dependency` report these series. All have the label
+/// `dependency`, and no label takes its value from a request.
+///
+/// | `stormbreak_` | other label | meaning |
+/// |---|---|---|
+/// | `calls_total` | | calls started, rejected ones included |
+/// | `attempts_total` | | attempts handed to the client |
+/// | `attempts_by_number_total` | `number`: `1` to `4`, `5+` | attempts by their place in their call |
+/// | `hedges_total` | | second attempts that were started because the first was slow |
+/// | `calls_in_flight` | | calls that are still waiting for their response's headers |
+/// | `call_duration_seconds` | | a histogram of the time that each call was in flight |
+/// | `retries_refused_total` | `reason` | outcomes that were worth retrying and were not retried |
+/// | `deadlines_missed_total` | | calls that ran out of time before their response's headers |
+/// | `attempt_timeouts_total` | | attempts that ran out of their own time |
+/// | `budget_in_use_ratio` | | the share of the window's allowance that is spent, from 0 to 1 |
+/// | `breaker_state` | `state` | 1 for the present state, and 0 for the others |
+/// | `breaker_transitions_total` | `to` | changes of state, those of each host's breaker included |
+/// | `breaker_rejections_total` | | attempts that the breaker refused |
+/// | `limit` | | the most attempts that may be in flight, or -1 if there is no limit; with a limit for each host, the lowest of them |
+/// | `limit_engaged` | | 1 while the adaptive limit is engaged for any host, and otherwise 0 |
+/// | `limit_rejections_total` | | attempts that were over the limit |
+/// | `pause_rejections_total` | | calls that failed because they could not wait for a shared pause |
+/// | `control_rejections_total` | | attempts that a control of your own refused |
+///
+/// A `reason` is a [`StopReason`](crate::StopReason) in `snake_case`, such as `out_of_attempts` or
+/// `budget`. A state is `closed`, `open`, `half_open`, `ramping` or `forced_open`.
+///
+/// A recorder that is installed after the layers were built gets every call that starts from then on.
+/// The gauges stay up to date when no calls are made: while any of them can still change with time
+/// alone, a small tokio task refreshes them once a second.
 #[derive(Clone)]
 pub struct TelemetryLayer {
     telemetry: Striped<Telemetry>,
