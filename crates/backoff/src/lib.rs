@@ -42,14 +42,32 @@
 //!
 //! # Telemetry
 //!
-//! Each call has a span named `call`, and each attempt one named `attempt`, at the debug level and
-//! with the target `stormbreak`.
+//! A `cause` is the `Display` of a [`Cause`](stormbreak_core::Cause).
 //!
 //! | `tracing` event | level | fields |
 //! |---|---|---|
 //! | `retrying` | debug | `dependency`, `retry`, `wait`, `cause` |
 //! | `hedging` | debug | `dependency`, `after` |
 //! | `retry refused` | debug | `dependency`, `attempts`, `reason`, `cause` |
+//!
+//! Each call has a span named `call`, and each attempt a child span named `attempt`, at the debug level
+//! and with the target `stormbreak`. They are not made unless a subscriber wants them.
+//! tracing-opentelemetry exports an attempt as a client span.
+//!
+//! | span | attribute | value |
+//! |---|---|---|
+//! | call | `dependency` | the name, which is also the exported span's name |
+//! | call | `stormbreak.attempts`, `stormbreak.stop_reason` | the call's report |
+//! | both | `error.type` | the cause, if it failed or had an error status |
+//! | attempt | `stormbreak.attempt` | 1 for the first send, 2 for the next, and so on |
+//! | attempt | `server.address`, `server.port` | from the request's URI. A tonic client has them only if it is made with `with_origin` |
+//! | HTTP attempt | `http.request.method`, `http.response.status_code` | a method that is not a standard one is `_OTHER`, and is given in `http.request.method_original` |
+//! | HTTP attempt | `http.request.resend_count` | 1 for the first resend; absent on the first send |
+//! | gRPC attempt | `rpc.system.name`, `rpc.method` | `grpc`, and `package.Service/Method` |
+//! | gRPC attempt | `rpc.response.status_code` | the status, from the headers or the trailers; `CANCELLED` if the caller leaves before it |
+//!
+//! An HTTP call's spans end at the response's headers, and a gRPC call's at its status. `url.full` is
+//! left out, because some APIs put a credential in the path as well as in the query.
 
 mod driver;
 mod future;

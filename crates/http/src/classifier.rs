@@ -19,6 +19,10 @@ type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + 
 
 /// Classifies and replays HTTP, for hyper's and reqwest's clients.
 ///
+/// A request is safe to repeat if its method is idempotent, if it has been given an idempotency key, if
+/// it has the [header that you name](Self::safe_with_header), or if its [`Overrides`] say so. The
+/// [`Report`] is put in the response's extensions.
+///
 /// | result | outcome |
 /// |---|---|
 /// | connection refused, REFUSED_STREAM | [never sent](Outcome::never_sent) |
@@ -31,20 +35,60 @@ type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + 
 /// | a gRPC or gRPC-Web status in the headers | as for `Grpc` |
 /// | anything else | [success](Outcome::success) |
 ///
-/// `x-should-retry` then adjusts the outcome. A write with an idempotency key is also retried after a
-/// 409 that has a `Retry-After`, or that follows an attempt which may still be running.
+/// [`Outcome`] says which of these are worth retrying, and what the breaker counts. 520 to 524 are the
+/// origin errors that [Cloudflare calls transient][cloudflare], and some APIs send 529 when they are
+/// overloaded.
+///
+/// - `x-should-retry: true` makes any error status worth retrying, and the breaker ignores such a 4xx.
+///   A failure with `x-should-retry: false` is not retried, and the breaker ignores it.
+/// - A write with an idempotency key is also retried after a 409 that has a `Retry-After`, or that
+///   follows an attempt which may still be running. With no hint, it waits for up to a second.
+/// - A connection error or a timeout of another `Dependency`, in a layer below, is worth retrying, and
+///   the breaker ignores it.
+/// - A `Dependency` counts a success only when its [body](crate::ResponseBody) ends.
+///
+/// [cloudflare]: https://developers.cloudflare.com/changelog/post/2026-04-27-structured-responses-for-5xx-errors/
+///
+/// # How long to wait
 ///
 /// The first of these that a response has is its [hint](Outcome::retry_after):
 ///
 /// | header | read as |
 /// |---|---|
 /// | `retry-after-ms`, `x-ms-retry-after-ms`, `x-amz-retry-after` | milliseconds |
-/// | `Retry-After` | seconds, or a date |
+/// | `Retry-After` | seconds, with or without a fraction, or a date in the formats of RFC 9110, RFC 2822 or RFC 3339 |
 /// | on a 429, a 403 or Envoy's rate limit: the latest reset of a quota that is used up | seconds, a Unix time in seconds or milliseconds, a duration such as `6m0s`, or a date |
 ///
 /// A quota is the IETF draft's `RateLimit` header, or two headers whose names differ only in `remaining`
 /// and `reset`, and start with `x-ratelimit-`, `x-rate-limit-`, `ratelimit-` or `anthropic-ratelimit-`.
 /// On any response, the tightest quota is the outcome's [`quota`](Outcome::quota).
+///
+/// Dates and Unix times are measured from the response's `Date`, so the two clocks need not agree. A
+/// malformed value is ignored.
+///
+/// # Connections that a server retires
+///
+/// An HTTP/2 server that is retiring a connection declines the requests that arrive meanwhile. Sending
+/// such a request again adds no load, so it is resent at once, up to 5 times for each call, even with
+/// retries off. A resend needs no budget, and counts neither as an attempt nor against the dependency.
+///
+/// | the server sent | resent |
+/// |---|---|
+/// | REFUSED_STREAM | always |
+/// | a graceful GOAWAY, and the request is safe to repeat | always |
+/// | a graceful GOAWAY, and the request is a write | only if the connection had started to send its body |
+///
+/// The last rule exists because hyper can report a GOAWAY for a request whose headers the server has
+/// accepted. In that case hyper has not yet read the body. So if it has read any of the body, the
+/// server has not processed the request. That can be seen for axum's `Body`, for a boxed body that is
+/// not empty, and for any request through `DirectClient`. Any other write stops with the reason
+/// `unsafe`.
+///
+/// A server can also close the socket right after its GOAWAY, as hyper's does by default. That now and
+/// then resets the connection before the client has read the GOAWAY, and its requests fail as on any
+/// lost connection. nginx avoids this, because it keeps reading for a while before it closes.
+///
+/// # Whether the work was done
 ///
 /// Only a 2xx says that the work was done. For the rest, the [`Blame`] is:
 ///
@@ -54,8 +98,7 @@ type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + 
 /// | 401, 402, 407, 511, 525, 526, a bad certificate, a request that was never sent | the dependency |
 /// | anything else | unknown |
 ///
-/// A request is safe to repeat if its method is idempotent or its [`Overrides`] say so.
-/// The [`Report`] is put in the response's extensions.
+/// # Rules of your own
 ///
 /// ```
 /// # use stormbreak_core::Outcome;

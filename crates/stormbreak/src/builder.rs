@@ -51,7 +51,9 @@ impl DependencyBuilder {
     /// Sets how long one attempt may wait for its response's headers. The server is sent this time as
     /// its deadline, so leave it enough to send the body too.
     ///
-    /// If it is longer than the [deadline](Self::deadline), a warning is logged.
+    /// If it is longer than the [deadline](Self::deadline), a slow attempt uses the whole deadline and
+    /// is never retried. A warning says so when the dependency is built, and whenever either value
+    /// changes.
     pub fn attempt_timeout(mut self, timeout: Duration) -> Self {
         self.draft.settings.attempt_timeout = nanos(timeout);
         self
@@ -143,8 +145,8 @@ impl DependencyBuilder {
     }
 
     /// Gives each host its own breaker, adaptive limit and shared pause. Use this for one client that
-    /// calls many hosts. The host and port come from the request's URI, and
-    /// [`CircuitBreaker::scope`] finds a host's breaker by the name `"host:port"`.
+    /// calls many hosts. The host and port come from the request's URI, and [`CircuitBreaker::scope`]
+    /// finds a host's breaker by the name `"host:port"`. All hosts share the budget.
     pub fn breaker_per_host(mut self) -> Self {
         self.draft.settings.per_host = true;
         self

@@ -203,8 +203,14 @@ impl Dependency {
     /// or a shared pause is on. It sends nothing, so it suits a health endpoint.
     ///
     /// Do not skip calls because this is true. An open breaker fails them at once, and needs them in
-    /// order to learn that the dependency is back. With
-    /// [`breaker_per_host`](DependencyBuilder::breaker_per_host), this does not cover single hosts.
+    /// order to learn that the dependency is back.
+    ///
+    /// - It knows only what calls have shown, so a dependency that nobody calls is reported as
+    ///   available. The [breaker's page](crate::breaker) says when it opens, and when it forgets an
+    ///   outage.
+    /// - A dependency that fails only some of its calls, or that is overloaded, is not unavailable.
+    /// - With [`breaker_per_host`](DependencyBuilder::breaker_per_host), this does not cover single
+    ///   hosts. Read `breaker().scope("host:port").state()` for those.
     pub fn is_unavailable(&self) -> bool {
         !matches!(self.breaker().state(), BreakerState::Closed | BreakerState::Ramping)
             || self.shared_pause().is_some_and(|pause| pause.remaining().is_some())

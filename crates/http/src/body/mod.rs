@@ -17,6 +17,18 @@ use watch::{BodyKind, BodyWatch};
 
 /// A response's body. It fails if it is still arriving at the call's deadline, or is silent for the
 /// idle timeout, and it tells the breaker if it is cut or stalls.
+///
+/// | the body of a successful response | the breaker counts |
+/// |---|---|
+/// | arrives whole, or is dropped before any of it is read | a success |
+/// | breaks off before its end | a failure |
+/// | stalls: when its time is up, nothing has arrived for at least half the time spent reading it | a failure, if the attempt had at least half of the time that the settings allow |
+/// | is still flowing at the deadline, is read after it, or is dropped partly read | nothing; but dropping a long stream is a success |
+/// | is a download that has brought some bytes, however it ends | a success |
+/// | fails because the request's own body did | nothing |
+///
+/// An upgraded connection is outside the deadline. A `CircuitBreakerLayer` in a hand-made stack cannot
+/// change the body's type, so it counts the headers instead.
 #[pin_project]
 pub struct ResponseBody<B> {
     /// Dropped at the deadline, which frees its connection.

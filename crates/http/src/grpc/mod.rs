@@ -1,4 +1,4 @@
-//! gRPC over tonic. The rules follow gRPC's retry proposal (A6) and its HTTP/2 protocol document.
+//! gRPC over tonic.
 
 mod ending;
 mod expiry;
@@ -38,6 +38,9 @@ const STATUS_TO_COME: Outcome = Outcome::success().not_done(Blame::Unknown);
 
 /// Classifies and replays gRPC, for a tonic channel.
 ///
+/// The rules follow gRPC's retry proposal (A6) and its HTTP/2 protocol document. In both tables, "yes"
+/// means that the call is retried if it is safe to repeat.
+///
 /// | status | retried | the breaker counts |
 /// |---|---|---|
 /// | UNAVAILABLE | yes | a failure |
@@ -47,6 +50,23 @@ const STATUS_TO_COME: Outcome = Outcome::success().not_done(Blame::Unknown);
 /// | UNAVAILABLE or RESOURCE_EXHAUSTED, with `x-envoy-ratelimited` | yes | nothing |
 /// | RESOURCE_EXHAUSTED | no | nothing |
 /// | anything else | no | a success |
+///
+/// | when there is no status | the caller sees | retried | the breaker counts |
+/// |---|---|---|---|
+/// | connection refused | UNAVAILABLE | always | a failure |
+/// | REFUSED_STREAM | UNAVAILABLE | always [resent at once](Http#connections-that-a-server-retires) | nothing; a failure after 5 resends |
+/// | a graceful GOAWAY, or the call was still queued when its connection closed | UNAVAILABLE | resent at once, if it did not reach the server or is [unary](Self::unary_method) or safe | the same |
+/// | a certificate that is not accepted | UNAVAILABLE | no | nothing |
+/// | connection lost | UNAVAILABLE | yes | a failure |
+/// | the attempt's timeout | DEADLINE_EXCEEDED | yes | a failure, unless the caller left too little time |
+/// | any other stream reset | the protocol's code for it | no | a failure; nothing for ENHANCE_YOUR_CALM |
+/// | a proxy's HTTP error | the protocol's code for its status | as for [`Http`] | as for `Http` |
+/// | a response that ends without one | what the server sent | no | a failure |
+///
+/// A *pushback* is the server's `grpc-retry-pushback-ms` header, and delays the retry by at least that
+/// long. A negative or malformed value stops retries, and the failure does not count against the
+/// breaker. A `google.rpc.RetryInfo` among a status's details delays the retry too. If there are both,
+/// the longer wait wins.
 ///
 /// Only OK says that the work was done. The [`Blame`] is the request's for INVALID_ARGUMENT,
 /// OUT_OF_RANGE and ALREADY_EXISTS, the dependency's for UNAUTHENTICATED, and otherwise unknown. For
@@ -59,6 +79,23 @@ const STATUS_TO_COME: Outcome = Outcome::success().not_done(Blame::Unknown);
 /// # use stormbreak_http::Grpc;
 /// let grpc = Grpc::new().safe_method("/shop.Inventory/GetStock");
 /// ```
+///
+/// A response has the [`Report`] in its extensions, and a retried call's metadata has
+/// `grpc-previous-rpc-attempts`.
+///
+/// # Single layers
+///
+/// Each single layer can wrap a `Channel`, with this as its classifier. Put `.map_err(Status::from)` on
+/// top of a stack that has a deadline or a breaker, or tonic reports their rejections as UNKNOWN.
+///
+/// # gRPC-Web
+///
+/// In a client, put `.grpc()` above the layer that translates to gRPC-Web. A proxy can pass gRPC-Web
+/// through `.http()`, which classifies a status in the headers by the first table, and cannot see one
+/// in the body. The request keeps its `grpc-timeout` through both `.http()` and
+/// [`InboundLayer`](crate::InboundLayer), and is answered with DEADLINE_EXCEEDED if its time runs out
+/// before the response's headers. The inbound layer does not cut a gRPC-Web stream that has started,
+/// since its trailers travel inside the body.
 #[derive(Clone)]
 #[must_use]
 pub struct Grpc {
@@ -107,7 +144,9 @@ impl Grpc {
         Self { all_unary: true, ..self }
     }
 
-    /// The most bytes of a request's messages that are kept for a retry; 4 MiB by default.
+    /// The most bytes of a request's messages that are kept for a retry; 4 MiB by default. A longer
+    /// request is sent whole, once. When a stream that is still open is retried, the recorded messages
+    /// are sent again, followed by any new ones.
     pub fn replay_limit(self, bytes: usize) -> Self {
         Self { http: self.http.replay_limit(bytes), ..self }
     }

@@ -50,8 +50,34 @@ const AHEAD_OF_TONIC: Duration = Duration::from_millis(2);
 /// - Expired work is refused before the handler runs, and a handler whose time is up is dropped. The
 ///   answer is 504, or DEADLINE_EXCEEDED for gRPC. The layer adds no error of its own.
 /// - If the request is itself a retry, the calls that its handler makes are not retried.
-/// - A failed response is marked "do not retry" if a call made for it was retried, or was refused by
-///   its budget, breaker or limit, or came back marked.
+/// - A failed response may be marked "do not retry".
+///
+/// # The mark
+///
+/// A failed response is marked if a call that was made for it was retried, was refused a retry by its
+/// budget, was held back by its breaker or its limit, or came back marked. A handler that recovers and
+/// succeeds sends no mark.
+///
+/// A failure is not marked if its call was unsafe to repeat or was asked to wait too long, because the
+/// caller may be able to retry. A dependency that is set not to retry only passes on marks from below.
+/// If a proxy removes the marks, attempts add up instead of multiplying: four hops make at most 1 + 4 ×
+/// 2 = 9.
+///
+/// # Headers
+///
+/// | meaning | HTTP | gRPC | also read |
+/// |---|---|---|---|
+/// | time left | `x-request-timeout-ms` | `grpc-timeout` | `x-envoy-expected-rq-timeout-ms`; the shortest wins |
+/// | retry number, from 1 | `x-retry-attempt` | `grpc-previous-rpc-attempts` | `x-envoy-attempt-count` above 1 |
+/// | do not retry | `x-should-retry: false` | a negative `grpc-retry-pushback-ms` | `stripe-should-retry`, `x-envoy-overloaded` |
+/// | priority, in any letter case; `normal` is not sent | `x-request-priority` | the same | |
+/// | cohort, from 0 to 127; the highest are shed first | `x-request-cohort` | the same | |
+///
+/// The values pass from either protocol to the other. Each outbound attempt sends the time that it has
+/// left, less 5 ms, so that the server gives up first and its answer still arrives. If a proxy copies
+/// these headers into an outbound request, they are read and removed, and each attempt gets current
+/// values. A hand-made stack sends them with [`SignalLayer`](crate::SignalLayer), and a protocol of
+/// your own uses a [`Hop`](stormbreak_core::context::Hop).
 ///
 /// Envoy's `x-envoy-expected-rq-timeout-ms` is ignored for gRPC and for a request body that is over
 /// 8 KiB or of unknown length, because Envoy's own timer does not start until the request has ended.

@@ -24,9 +24,24 @@ pub use reopen::Reopen;
 
 /// A request body that can be saved and sent again.
 ///
-/// Implemented for `Full`, `Empty`, `String`, `()`, `BoxBody`, `UnsyncBoxBody` and hyper's
-/// `Incoming` (which cannot be copied, and so is sent once), and with their features for axum's,
-/// tonic's and reqwest's bodies.
+/// | body type | on a retry |
+/// |---|---|
+/// | `Full`, `Empty`, `()`, reqwest's bytes | shared, at any size |
+/// | `String` | copied |
+/// | `BoxBody`, `UnsyncBoxBody`, axum's and tonic's `Body`, reqwest's streams | recorded as it is sent, up to the [limit](crate::Http::replay_limit), or [opened again](Reopen) |
+/// | hyper's `Incoming` | not retried, since it cannot be copied. If it stalls, the timeout counts against the dependency. Box it to avoid both |
+/// | another crate's | as you tell [`CopyBodyLayer`](crate::CopyBodyLayer) |
+///
+/// All the recordings in a process hold at most 64 MiB. Past either limit, a body is sent whole, once.
+/// A body of any size is retried if none of it has been read. A boxed body that comes in one piece, and
+/// knows its size without a `content-length` header, is taken to be in memory and is shared at any
+/// size.
+///
+/// If a retry starts while the previous attempt is still uploading, the previous body ends in an error,
+/// so that no server mistakes part of it for the whole. That needs an error type of `BoxError` or
+/// `io::Error`. A `BoxBody` with any other error type is not retried in the middle of an upload.
+///
+/// Implement the trait for a body type of your own:
 ///
 /// ```
 /// # use stormbreak_http::{ReplayBody, ReplayLimit, SavedBody};

@@ -11,9 +11,16 @@ use super::sent_flag::SentFlag;
 
 /// A `reqwest::Client` that sends each request exactly once: its own retries and redirects are off.
 ///
-/// A plain `Client` that is built with `reqwest::retry::never()` works too, but with fewer retries.
-/// When it fails to connect, it may already have been answered with a redirect, so a write is not
-/// retried even if its connection was refused.
+/// A plain `Client` works too, but with fewer retries. Always build it with `reqwest::retry::never()`,
+/// because its own retries resend a write after a GOAWAY with no proof that the server has not started
+/// on it.
+///
+/// | | `DirectClient` | `Client` |
+/// |---|---|---|
+/// | a redirect | is returned to you | is followed within the attempt |
+/// | a write whose connection is refused | is retried | is not retried, because the refusal may be a redirect's, after the write was handled |
+/// | REFUSED_STREAM | is [resent](crate::Http#connections-that-a-server-retires) | is retried if it is safe |
+/// | a write that meets a graceful GOAWAY | is resent if it provably was not processed | fails, unless it has an idempotency key |
 ///
 /// With the `reqwest-middleware` feature it is also a `Middleware`, which sends the request in place of
 /// the chain's own client. Add it last, since no later middleware runs.

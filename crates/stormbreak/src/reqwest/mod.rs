@@ -19,6 +19,40 @@
 //! let items = client.get("http://127.0.0.1:8080/items").send_through(&catalog).await?.text().await?;
 //! # Ok(()) }
 //! ```
+//!
+//! # Refreshing an expired token
+//!
+//! Refresh it outside the layer, and make one more call. The server has refused the first request, so
+//! this is safe for a write too.
+//!
+//! ```
+//! use stormbreak::reqwest::{DirectClient, SendThrough};
+//! use stormbreak::{BoxError, Protected, http::Http};
+//! use tokio::sync::Mutex;
+//!
+//! async fn get(
+//!     client: &Protected<DirectClient, Http>,
+//!     url: &str,
+//!     token: &Mutex<String>,
+//!     fetch_token: impl AsyncFn() -> Result<String, BoxError>,
+//! ) -> Result<reqwest::Response, BoxError> {
+//!     let send = |token: &str| client.get_ref().get(url).bearer_auth(token).send_through(client);
+//!
+//!     let used = token.lock().await.clone();
+//!     let response = send(&used).await?;
+//!     if response.status() != 401 {
+//!         return Ok(response);
+//!     }
+//!     let mut current = token.lock().await;
+//!     // Of all the calls that were refused together, only the first fetches a new token.
+//!     if *current == used {
+//!         *current = fetch_token().await?;
+//!     }
+//!     let second_call = send(&current);
+//!     drop(current);
+//!     Ok(second_call.await?)
+//! }
+//! ```
 
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;

@@ -17,6 +17,10 @@ table! {
     /// present overrides the builder, and a key that is absent keeps the builder's value. An unknown
     /// key or a bad value is an error that names the key.
     ///
+    /// That holds inside a table too: `budget.ratio` leaves the budget's floor alone. A value of the
+    /// wrong form fails when the file is parsed, and one that is out of range fails in `build` or
+    /// `reload`. The format must describe its own types, as TOML, JSON and YAML do.
+    ///
     /// ```
     /// # fn main() -> Result<(), stormbreak::BoxError> {
     /// use stormbreak::{Dependency, DependencySettings};
@@ -34,7 +38,9 @@ table! {
     /// # Keys
     ///
     /// Each key has the name and the meaning of a builder's method. A duration is a string with its
-    /// unit, such as `"250ms"` or `"1m 30s"`.
+    /// unit, such as `"250ms"` or `"1m 30s"`. `adaptive_limit = false` stands for
+    /// `without_adaptive_limit()`. Hooks, seeds, a fleet, and sharing a budget between dependencies can
+    /// be set only in code.
     ///
     /// | key | value |
     /// |---|---|
@@ -139,6 +145,10 @@ impl Dependency {
     /// A key that `settings` leaves out goes back to the value that the builder had in code, or to
     /// the default. So deleting a line from a file undoes it, and a reload gives the same settings as
     /// a restart. It also undoes any earlier [`update`](Self::update).
+    ///
+    /// An empty file is valid, and undoes every key. To refuse one, make the settings a required field
+    /// of your own type. If several dependencies share a budget, breaker or limit, put its keys under
+    /// only one of them. Reloading the others then leaves it alone.
     ///
     /// # Errors
     /// Names the key whose value is out of range. Nothing is changed then.

@@ -45,7 +45,9 @@ impl Dependency {
 /// - The budget keeps its counts, the breaker its state, and the limit its measurements. Counters and
 ///   hooks carry on.
 /// - A budget, breaker or limit that other dependencies share changes for them too.
-/// - Updates from several threads are applied one after another, each as a whole.
+/// - Updates from several threads are applied one after another, each as a whole. Calls never wait for
+///   one.
+/// - Each is logged as `settings updated`, at the info level, with the field `dependency`.
 #[must_use = "nothing changes until `apply` is called"]
 pub struct Update<'a> {
     dependency: &'a Dependency,
