@@ -30,7 +30,7 @@ impl Policy for InStack {
         &()
     }
 
-    fn budget(&self) -> Option<Budget> {
+    fn budget(&self, _has_retried: bool) -> Option<Budget> {
         self.settings.budget.clone()
     }
 

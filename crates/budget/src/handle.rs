@@ -8,6 +8,7 @@ use stormbreak_core::internal::{Allowance, Budget, Receipt, Tally, Time};
 
 use crate::RetryBudgetBuilder;
 use crate::floor::Floor;
+use crate::hosts::DownHosts;
 use crate::ledger::Ledger;
 use crate::settings::{Settings, share};
 
@@ -27,10 +28,22 @@ pub(crate) struct Shared {
     /// without the lock whether the window has to move on.
     slot_ends: AtomicU64,
     floor: Floor,
+    pub(crate) down_hosts: DownHosts,
     ledger: Mutex<Ledger>,
     /// Code that needs both locks takes the ledger's first.
     #[cfg(feature = "fleet")]
     pub(crate) share: std::sync::OnceLock<Mutex<crate::fleet::Share>>,
+}
+
+/// What is known about a retry that is asked for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Claim {
+    /// The failed attempt's work may still be queued in the server.
+    pub(crate) may_be_queued: bool,
+    /// Its host is [down](crate::hosts).
+    pub(crate) is_down: bool,
+    /// It may use only the first half of the budget.
+    pub(crate) leaves_half: bool,
 }
 
 impl RetryBudget {
@@ -45,6 +58,7 @@ impl RetryBudget {
             calls: Tally::default(),
             slot_ends: AtomicU64::new(ledger.slot_ends().0),
             floor: Floor::new(),
+            down_hosts: DownHosts::default(),
             ledger: Mutex::new(ledger),
             #[cfg(feature = "fleet")]
             share: std::sync::OnceLock::new(),
@@ -109,11 +123,14 @@ impl Shared {
         self.slot_ends.store(ledger.slot_ends().0, Ordering::Relaxed);
     }
 
-    fn decide(&self, now: Time, longest_delay: u64, may_be_queued: bool) -> Option<Receipt> {
+    pub(crate) fn decide(&self, now: Time, longest_delay: u64, claim: Claim) -> Option<Receipt> {
         let mut ledger = self.ledger.lock();
         self.catch_up(&mut ledger, now);
         let has_floor = ledger.settings().has_raised_floor()
-            || self.floor.applies(may_be_queued, || ledger.is_lucky(now));
+            || !claim.is_down && self.floor.applies(claim.may_be_queued, || ledger.is_lucky(now));
+        if claim.leaves_half && !ledger.would_leave_half(has_floor) {
+            return None;
+        }
         #[cfg(feature = "fleet")]
         if let Some(share) = self.share.get() {
             return share.lock().grant(ledger.allows_now(has_floor), now).then(|| ledger.record());
@@ -139,11 +156,11 @@ impl Allowance for Shared {
     }
 
     fn grant(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        self.decide(now, longest_delay, false)
+        self.decide(now, longest_delay, Claim::default())
     }
 
     fn grant_after_timeout(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        self.decide(now, longest_delay, true)
+        self.decide(now, longest_delay, Claim { may_be_queued: true, ..Claim::default() })
     }
 
     #[inline]

@@ -88,7 +88,7 @@ impl Ledger {
         if self.allows_now(has_floor) {
             return Some(self.record());
         }
-        if 2 * self.cost_with_one_more_retry() > self.earned_by(self.calls()) {
+        if !self.is_half_unused() {
             return None;
         }
         let debt = self.debt + TOKEN - self.bucket;
@@ -106,6 +106,16 @@ impl Ledger {
         let under_floor = has_floor && self.retries() < self.settings.floor;
         let within_ratio = self.cost_with_one_more_retry() <= self.earned_by(self.calls());
         under_floor || within_ratio && self.bucket >= TOKEN
+    }
+
+    /// Whether a retry now would leave half of the floor, or half of both the window and the burst.
+    pub(crate) fn would_leave_half(&self, has_floor: bool) -> bool {
+        has_floor && 2 * self.retries() < self.settings.floor
+            || self.is_half_unused() && self.bucket >= TOKEN + self.capacity() / 2
+    }
+
+    fn is_half_unused(&self) -> bool {
+        2 * self.cost_with_one_more_retry() <= self.earned_by(self.calls())
     }
 
     /// True with the ratio's probability. The draw is a hash of the ledger's age, so that a test on a
@@ -131,12 +141,16 @@ impl Ledger {
     fn fill(&mut self, amount: u128) {
         let repaid = amount.min(self.debt);
         self.debt -= repaid;
+        self.bucket = self.bucket.saturating_add(amount - repaid).min(self.capacity());
+    }
+
+    /// The most that the bucket holds.
+    fn capacity(&self) -> u128 {
         let allowance = self.earned_by(self.window.total_within(CALLS));
         let burst = allowance.saturating_mul(self.settings.burst) / TOKEN;
         // The bucket must hold one call's earnings on top of a part of a token. Otherwise some of
         // the earnings of a ratio above 2 would be lost.
-        let capacity = burst.max(SMALLEST_BURST).max(self.settings.ratio.saturating_add(TOKEN));
-        self.bucket = self.bucket.saturating_add(amount - repaid).min(capacity);
+        burst.max(SMALLEST_BURST).max(self.settings.ratio.saturating_add(TOKEN))
     }
 
     /// How long calls take to earn `amount` at their recent rate, or `None` if they never will.

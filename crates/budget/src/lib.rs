@@ -73,6 +73,7 @@
 mod fleet;
 mod floor;
 mod handle;
+mod hosts;
 mod layer;
 mod ledger;
 mod settings;

@@ -36,6 +36,7 @@ pub use crate::rejection::{
     rejection_verdict, went_silent,
 };
 pub use crate::report::report;
+pub use crate::route::hash_host;
 pub use crate::shared::listeners::{Listener, Listeners};
 #[cfg(feature = "scopes")]
 pub use crate::shared::scopes::Scopes;

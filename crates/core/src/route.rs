@@ -51,7 +51,7 @@ impl Route {
                 rest = after.get(1..).unwrap_or_default();
             }
         });
-        Self { host: hash(|hasher| host.hash(hasher)), path }
+        Self { host: hash_host(host), path }
     }
 
     /// Every route of this one's host, taken as one.
@@ -59,6 +59,11 @@ impl Route {
     pub fn host(self) -> Self {
         Self { path: 0, ..self }
     }
+}
+
+/// A hash that is the same in every run.
+pub fn hash_host(host: impl Hash) -> u32 {
+    hash(|hasher| host.hash(hasher))
 }
 
 fn hash(write: impl FnOnce(&mut FoldHasher<'_>)) -> u32 {

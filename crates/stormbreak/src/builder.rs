@@ -145,8 +145,12 @@ impl DependencyBuilder {
     }
 
     /// Gives each host its own breaker, adaptive limit and shared pause. Use this for one client that
-    /// calls many hosts. The host and port come from the request's URI, and [`CircuitBreaker::scope`]
-    /// finds a host's breaker by the name `"host:port"`. All hosts share the budget.
+    /// calls many hosts. The host and port come from the request's URI, and
+    /// [`CircuitBreaker::scope`] finds a host's breaker by the name `"host:port"`.
+    ///
+    /// The hosts share the retry budget, but those that are down cannot use it up. A host is down from
+    /// when a call to it fails that has asked for a retry, until one succeeds. Retries to such a host, and
+    /// the second retry of any call, are granted only while half of the budget is left.
     pub fn breaker_per_host(mut self) -> Self {
         self.draft.settings.per_host = true;
         self

@@ -7,6 +7,7 @@ mod controls;
 mod differential;
 mod functions;
 mod hedging;
+mod many_hosts;
 mod metric_handles;
 mod named;
 mod neighbors;

@@ -598,7 +598,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
     }
 
     fn budget(&self) -> Option<Budget> {
-        self.policy.budget().or_else(|| self.stack_budget.as_deref().cloned())
+        self.policy.budget(self.attempts > 1).or_else(|| self.stack_budget.as_deref().cloned())
     }
 
     fn ask_budget(

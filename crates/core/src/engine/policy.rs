@@ -16,8 +16,8 @@ pub trait Policy {
 
     /// See [`Control`](Self::Control).
     fn control(&self) -> &Self::Control;
-    /// The retry budget, if it has its own.
-    fn budget(&self) -> Option<Budget>;
+    /// The retry budget, if it has its own, for a call that may or may not have been retried already.
+    fn budget(&self, has_retried: bool) -> Option<Budget>;
     /// Tells its own budget that a call has succeeded, more cheaply than [`budget`](Self::budget) can.
     fn call_succeeded(&self) {}
     /// When to hedge, if hedging is on.

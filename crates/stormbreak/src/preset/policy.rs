@@ -4,6 +4,7 @@ use stormbreak_backoff::internal::log_decision;
 use stormbreak_breaker::internal::{BreakerControl, Circuit};
 use stormbreak_core::internal::{
     Budget, Decision, Hedger, Local, Policy, RequestOptions, RetryRules, Striped, Time, TimeRules,
+    hash_host,
 };
 use stormbreak_limit::internal::Gate;
 use stormbreak_pause::internal::PauseControl;
@@ -14,12 +15,17 @@ use crate::telemetry::InFlight;
 /// One call's view of its dependency. It keeps the settings that were in effect when it was made.
 pub(crate) struct DependencyPolicy {
     pub(crate) shared: Local<Shared>,
-    /// The controls of the request's host, if each host has its own.
-    per_host: Option<Box<Controls>>,
+    /// The request's host, if each host has its own controls.
+    per_host: Option<Box<Host>>,
     in_flight: Option<InFlight>,
     /// The nanoseconds for which the response's body may be silent.
     pub(crate) idle_timeout: u64,
     pub(crate) is_download: bool,
+}
+
+struct Host {
+    hash: u32,
+    controls: Controls,
 }
 
 /// The controls that can be kept for each host, in the order in which they are asked.
@@ -35,7 +41,9 @@ impl DependencyPolicy {
         options: &RequestOptions,
         now: Time,
     ) -> Self {
-        let per_host = host.map(|host| Box::new(controls_of_host(&shared, host)));
+        let per_host = host.map(|host| {
+            Box::new(Host { hash: hash_host(host), controls: controls_of_host(&shared, host) })
+        });
         let in_flight = (!options.is_resumed).then(|| {
             shared.budget.count_call(now);
             shared.telemetry.call_started(now)
@@ -64,16 +72,21 @@ impl Policy for DependencyPolicy {
 
     #[inline]
     fn control(&self) -> &Controls {
-        self.per_host.as_deref().unwrap_or(&self.shared.controls)
+        self.per_host.as_ref().map_or(&self.shared.controls, |host| &host.controls)
     }
 
-    fn budget(&self) -> Option<Budget> {
-        Some(self.shared.budget.clone().into())
+    fn budget(&self, has_retried: bool) -> Option<Budget> {
+        let budget = &self.shared.budget;
+        Some(match &self.per_host {
+            Some(host) => budget.for_host(host.hash, has_retried),
+            None => budget.clone().into(),
+        })
     }
 
     #[inline]
     fn call_succeeded(&self) {
         self.shared.budget.call_succeeded();
+        self.per_host.as_ref().inspect(|host| self.shared.budget.host_succeeded(host.hash));
     }
 
     #[inline]

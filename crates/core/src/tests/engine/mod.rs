@@ -145,7 +145,7 @@ impl Policy for Setup {
         None
     }
 
-    fn budget(&self) -> Option<Budget> {
+    fn budget(&self, _has_retried: bool) -> Option<Budget> {
         Some(Budget(Arc::new(Generous)))
     }
 
