@@ -21,6 +21,7 @@ pages! {
     fleet: "fleet.md",
     functions: "functions.md",
     grpc: "grpc.md",
+    guide: "guide.md",
     hedging: "hedging.md",
     hidden_retries: "hidden-retries.md",
     hops: "hops.md",
