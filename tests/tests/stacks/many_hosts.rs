@@ -8,6 +8,7 @@ use stormbreak::{Dependency, JitterBackoff, SharedPause};
 use tokio::{task::JoinSet, time::sleep};
 use tower::{Layer, service_fn};
 
+use crate::pause::response;
 use crate::support::*;
 
 #[derive(Default)]
