@@ -10,7 +10,7 @@ use stormbreak_core::internal::{
 use stormbreak_core::{Cause, Classify, Rejection, Replay, Report};
 use tower_service::Service;
 
-use crate::driver::{Driver, Messages};
+use crate::driver::{Driver, Messages, Placement};
 use crate::stack::{InStack, LoopSettings};
 
 /// The future of [`JitterBackoffService`](crate::JitterBackoffService).
@@ -19,16 +19,16 @@ use crate::stack::{InStack, LoopSettings};
 #[pin_project]
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<S, C, Req, Saved, F, Output> {
-    unstarted: Option<(Arc<LoopSettings>, Origin, S, Req)>,
+    unstarted: Option<(Arc<LoopSettings>, Origin)>,
     #[pin]
-    driver: Option<Driver<InStack, S, Req, Saved, F, Output>>,
+    driver: Driver<InStack, S, Req, Saved, F, Output>,
     classifier: Unchanged<C>,
 }
 
 impl<S, C, Req, Saved, F, Output> ResponseFuture<S, C, Req, Saved, F, Output> {
     pub(crate) fn new(settings: Arc<LoopSettings>, classifier: C, ready: S, request: Req) -> Self {
-        let unstarted = Some((settings, Origin::here(), ready, request));
-        Self { unstarted, driver: None, classifier: Unchanged(classifier) }
+        let unstarted = Some((settings, Origin::here()));
+        Self { unstarted, driver: Driver::new(ready, request), classifier: Unchanged(classifier) }
     }
 }
 
@@ -46,7 +46,7 @@ where
         if this.unstarted.is_some() {
             ready!(poll_cooperate(cx));
         }
-        if let Some((settings, origin, service, mut request)) = this.unstarted.take() {
+        if let Some((settings, origin)) = this.unstarted.take() {
             let ((mut frame, is_joined), replay) = (origin.capture(), &this.classifier.0);
             let policy = InStack { settings, observer: frame.stack.observer.take() };
             if policy.observer.is_some() {
@@ -55,20 +55,13 @@ where
             frame.stack.under_loop &= is_joined;
             let deadline = frame.inherited.deadline;
             let must_end_itself = deadline != Time::NEVER && deadline < frame.stack.timer_at;
-            let options = replay.overrides(&request).into();
-            let call = Call::start(
-                policy,
-                replay,
-                |_, _| false,
-                &mut request,
-                &options,
-                frame,
-                Time::now(),
-            );
-            let driver = Driver::new(call, service, replay, request, is_joined);
-            this.driver.set(Some(driver.keeping_results(must_end_itself)));
+            this.driver.as_mut().start(replay, |request| {
+                let (options, now) = (replay.overrides(request).into(), Time::now());
+                let call = Call::start(policy, replay, |_, _| false, request, &options, frame, now);
+                (call, Placement { is_joined, keeps_results: must_end_itself })
+            });
         }
-        this.driver.as_pin_mut().map_or(Poll::Pending, |driver| driver.poll(this.classifier, cx))
+        this.driver.poll(this.classifier, cx)
     }
 }
 

@@ -90,5 +90,5 @@ pub use tower_backoff::BackoffSequence;
 /// The driver, for the `Dependency` preset. This is not public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::driver::{CallSpans, Driver, Messages, log_decision};
+    pub use crate::driver::{CallSpans, Driver, Messages, Placement, log_decision};
 }

@@ -12,7 +12,7 @@ use pin_project::pin_project;
 use tower_service::Service;
 
 use crate::context::below::Below;
-use crate::context::frame::Frame;
+use crate::context::frame::{Frame, OwnFrame};
 use crate::context::heard::{Heard, Unsent};
 use crate::context::stack::Phase;
 use crate::control::combine::ask;
@@ -42,7 +42,7 @@ pub struct Attempt<K: Control, Req, F> {
 }
 
 /// How much time an attempt gets. Its call's deadline is in its frame.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Terms {
     /// Its own time in nanoseconds, which starts when it is sent.
     pub timeout: u64,
@@ -92,7 +92,7 @@ pub enum Ended {
 impl<K: Control, Req, F> Attempt<K, Req, F> {
     /// An attempt that will run in `frame`.
     #[inline]
-    pub fn new(request: Req, frame: Frame, terms: Terms) -> Self {
+    pub fn new(request: Req, frame: impl Into<OwnFrame>, terms: Terms) -> Self {
         Self {
             stage: Stage::Asking,
             permit: None,
@@ -103,6 +103,26 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
             has_waited_inside: false,
             is_counted: false,
         }
+    }
+
+    /// The first attempt of a call that has not started. It must be [opened](Self::open).
+    #[inline]
+    pub fn unopened(request: Req) -> Self {
+        Self::new(request, OwnFrame::default(), Terms::default())
+    }
+
+    /// Gives an [unopened](Self::unopened) attempt what it runs under.
+    #[inline]
+    pub fn open(self: Pin<&mut Self>, (frame, terms): (OwnFrame, Terms)) {
+        let this = self.project();
+        *this.terms = terms;
+        this.below.set_frame(frame);
+    }
+
+    /// The request, until it is sent.
+    #[inline]
+    pub fn request(self: Pin<&mut Self>) -> Option<&mut Req> {
+        self.project().request.as_mut()
     }
 
     /// Takes the attempt as far as it can go. `service` is what to send it through, or else what to
@@ -138,13 +158,15 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
                 if self.below.is_above(Phase::Holding) {
                     return self.wait(Unsent::Ready, Time::NEVER);
                 }
-                if let Some(mut request) = self.as_mut().start() {
+                self.as_mut().start();
+                let this = self.as_mut().project();
+                if let Some(request) = this.request {
                     let service = match &mut service {
                         Ok(service) => service,
                         Err(rejection) => return Event::Refused(*rejection),
                     };
-                    prepare(&mut request, &self.below.frame, now);
-                    self.as_mut().project().below.call(|| service.call(request));
+                    prepare(request, &this.below.frame, now);
+                    this.below.call(|| Some(service.call(this.request.take()?)));
                 }
             }
 
@@ -198,16 +220,15 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         Event::Waiting(until.min(frame.stack.call_ends))
     }
 
-    /// Starts the time of an attempt that has been admitted, and gives its request to send.
+    /// Starts the time of an attempt that has been admitted.
     #[inline]
-    pub fn start(self: Pin<&mut Self>) -> Option<Req> {
+    pub fn start(self: Pin<&mut Self>) {
         let this = self.project();
         let frame = this.below.frame_mut();
         frame.inherited.deadline = this.limit.ends;
         // The wait is over before the attempt's time starts, so it does not excuse a timeout.
         (frame.heard.inner_calls.waited, *this.has_waited_inside) = (false, false);
         *this.stage = Stage::InFlight;
-        this.request.take()
     }
 
     /// Says what the attempt's result means. The classifier has given it `verdict`.
@@ -362,7 +383,10 @@ impl<K: Control, Req> Attempt<K, Req, ()> {
         let Unpinned(this, _) = &mut Unpinned(self, control);
         let turn = Pin::new(&mut *this).admit(control, now, Waker::noop());
         let call = call.filter(|_| turn == Ok(None));
-        let sending = call.and_then(|call| Some((call, Pin::new(&mut *this).start()?)));
+        let sending = call.and_then(|call| {
+            Pin::new(&mut *this).start();
+            Some((call, this.request.take()?))
+        });
         let frame = mem::take(&mut this.below.frame);
         let below = match sending {
             Some((call, request)) => Below::called(frame, || call(request)),

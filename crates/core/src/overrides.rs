@@ -99,6 +99,7 @@ impl Overrides {
     }
 
     #[doc(hidden)]
+    #[inline]
     pub fn and(self, other: Self) -> Self {
         Self(self.0.and(other.0))
     }

@@ -73,7 +73,7 @@ where
             && Time::now() < this.below.frame.inherited.deadline
             && let Some(request) = this.request.take()
         {
-            this.below.as_mut().call(|| this.service.call(request));
+            this.below.as_mut().call(|| Some(this.service.call(request)));
         }
         let poll = this.below.as_mut().poll(false, cx);
         if this.request.is_some() {

@@ -242,7 +242,10 @@ async fn lockout_gets_few_attempts_and_the_release_is_spread_out() {
     }
 }
 
-pub fn response<B: Default>(status: u16, headers: &[(&str, &str)]) -> Result<Response<B>, Infallible> {
+pub fn response<B: Default>(
+    status: u16,
+    headers: &[(&str, &str)],
+) -> Result<Response<B>, Infallible> {
     Ok(stormbreak_tests::reply(status, headers).map(|_| B::default()))
 }
 

@@ -8,5 +8,5 @@ mod spans;
 
 pub use log::log_decision;
 pub use messages::Messages;
-pub use poll::Driver;
+pub use poll::{Driver, Placement};
 pub use spans::CallSpans;

@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use pin_project::{pin_project, pinned_drop};
 use stormbreak_core::control::Control;
@@ -16,26 +16,48 @@ use tower_service::Service;
 use super::messages::Messages;
 use super::spans::CallSpans;
 
-/// A call that has started. `F` is the future of the service `S`, and `Kept` is an attempt's result.
+/// One call. `F` is the future of the service `S`, and `Kept` is an attempt's result.
 // With `S: Service<Req>` here, rustc fails to prove that users' futures are `Send`.
-#[pin_project(PinnedDrop, project = Running)]
+#[pin_project(PinnedDrop)]
 pub struct Driver<P: Policy, S, Req, Saved, F, Kept = ()> {
-    call: Call<P, Saved>,
     service: S,
-    /// The first attempt, and then each retry.
+    /// The first attempt, and then each retry. It has its request from the start, so that starting the
+    /// call moves nothing large.
     #[pin]
     main: Attempt<P::Control, Req, F>,
+    state: Option<State<P, Req, Saved, F, Kept>>,
+}
+
+/// What a call has once it has started.
+struct State<P: Policy, Req, Saved, F, Kept> {
+    call: Call<P, Saved>,
     hedge: Option<Hedge<P::Control, Req, F>>,
     /// The end of the backoff before the main attempt.
     retry_at: Option<Time>,
     timer: Timer,
     spans: Option<Box<CallSpans>>,
-    /// The last failure, if the call [keeps results](Self::keeping_results).
+    /// The last failure, if the call [keeps results](Placement::keeps_results).
     kept: Option<Box<Kept>>,
-    keeps_results: bool,
-    /// The layer above works on the same call.
-    is_joined: bool,
+    placement: Placement,
     is_first_poll: bool,
+}
+
+/// How a call stands to the layers above it.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    /// The layer above works on the same call.
+    pub is_joined: bool,
+    /// Each failure is kept until its retry is sent, to give to the caller if the deadline comes first.
+    /// That is for a call that can neither make a rejection nor leave that to a layer above. Any other
+    /// drops the failure, which frees its connection during the wait.
+    pub keeps_results: bool,
+}
+
+/// A driver whose call has started, during one poll.
+struct Running<'a, P: Policy, S, Req, Saved, F, Kept> {
+    service: &'a mut S,
+    main: Pin<&'a mut Attempt<P::Control, Req, F>>,
+    state: &'a mut State<P, Req, Saved, F, Kept>,
 }
 
 /// Where one attempt has got to.
@@ -53,49 +75,57 @@ type Attempted<M, Req, Res, E> =
     Result<<M as Messages<Req, Res, E>>::Response, <M as Messages<Req, Res, E>>::Failure>;
 
 impl<P: Policy, S, Req, Saved, F, Kept> Driver<P, S, Req, Saved, F, Kept> {
-    /// Drives `call`, whose first attempt will send `request`.
+    /// A call that will send `request` through `service`, once it has been [started](Self::start).
     #[inline]
-    pub fn new(
-        call: Call<P, Saved>,
-        service: S,
+    pub fn new(service: S, request: Req) -> Self {
+        Self { service, main: Attempt::unopened(request), state: None }
+    }
+
+    /// Starts the call that `start` makes of the request.
+    #[inline]
+    pub fn start(
+        self: Pin<&mut Self>,
         replay: &impl Replay<Req>,
-        request: Req,
-        is_joined: bool,
-    ) -> Self {
-        let open_spans = || CallSpans::open(call.policy.name(), replay.summarize(&request));
-        Self {
-            spans: CallSpans::are_wanted().then(open_spans),
-            main: call.attempt(request),
+        start: impl FnOnce(&mut Req) -> (Call<P, Saved>, Placement),
+    ) {
+        let mut this = self.project();
+        let Some(request) = this.main.as_mut().request().filter(|_| this.state.is_none()) else {
+            return;
+        };
+        let (call, placement) = start(request);
+        let State { call, spans, .. } = this.state.insert(State {
             call,
-            service,
             hedge: None,
             retry_at: None,
             timer: Timer::default(),
+            spans: None,
             kept: None,
-            keeps_results: false,
-            is_joined,
+            placement,
             is_first_poll: true,
+        });
+        if CallSpans::are_wanted() {
+            *spans = Some(CallSpans::open(call.policy.name(), replay.summarize(request)));
         }
+        this.main.open(call.next_attempt());
     }
 
-    /// Keeps each failure until its retry is sent, to give to the caller if the deadline comes first.
-    /// That is for a call that can neither make a rejection nor leave that to a layer above. Any other
-    /// drops the failure, which frees its connection during the wait.
-    pub(crate) fn keeping_results(mut self, keeps_results: bool) -> Self {
-        self.keeps_results = keeps_results;
-        self
-    }
-
-    /// Makes this the rest of a call whose body has broken off, if the engine allows that.
+    /// Makes a call that has just started the rest of one whose body has broken off, if the engine allows that.
     pub fn resume(
-        mut self,
+        self: Pin<&mut Self>,
         replay: &impl Replay<Req, Saved = Saved>,
         resumption: Resumption,
-    ) -> Result<Self, StopReason> {
-        let (at, request) = self.call.resume(replay, resumption)?;
-        self.main = self.call.attempt(request);
-        (self.retry_at, self.is_first_poll) = (Some(at), false);
-        Ok(self)
+    ) -> Result<(), StopReason> {
+        let Running { mut main, state, .. } = self.running().ok_or(StopReason::Final)?;
+        let (at, request) = state.call.resume(replay, resumption)?;
+        main.set(state.call.attempt(request));
+        (state.retry_at, state.is_first_poll) = (Some(at), false);
+        Ok(())
+    }
+
+    #[inline]
+    fn running(self: Pin<&mut Self>) -> Option<Running<'_, P, S, Req, Saved, F, Kept>> {
+        let this = self.project();
+        Some(Running { service: this.service, main: this.main, state: this.state.as_mut()? })
     }
 
     /// Takes the call as far as it can go.
@@ -110,13 +140,9 @@ impl<P: Policy, S, Req, Saved, F, Kept> Driver<P, S, Req, Saved, F, Kept> {
         F: Future<Output = Result<Res, E>>,
         M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
     {
-        let mut this = self.project();
-        let _entered = this.spans.as_ref().map(|spans| spans.call().clone().entered());
-        let poll = this.poll_attempts(messages, cx);
-        if poll.is_pending() {
-            this.tell_above(this.call.progress());
-        }
-        poll
+        let Some(mut this) = self.running() else { return Poll::Pending };
+        let _entered = this.state.spans.as_ref().map(|spans| spans.call().clone().entered());
+        this.poll_attempts(messages, cx)
     }
 }
 
@@ -132,40 +158,49 @@ where
     {
         // The latest time that the timer has reached in this poll.
         let mut reached = Time(0);
-        'again: loop {
-            if let Some(at) = *self.retry_at {
-                ready!(self.timer.poll_until(at, cx));
-                (*self.retry_at, reached) = (None, at);
-            }
-            let mut wake_at = Time::NEVER;
-            for is_hedge in [false, true] {
-                match self.step(is_hedge, messages, reached, cx) {
-                    Step::Done(output) => return Poll::Ready(output),
-                    Step::Wait(until) => wake_at = wake_at.min(until),
-                    // Yields once, or a service that fails at once would keep the thread to itself.
-                    Step::Again if self.retry_at.take_if(|at| *at <= Time::now()).is_some() => {
-                        cx.waker().wake_by_ref();
-                        return Poll::Pending;
-                    }
-                    Step::Again => continue 'again,
+        loop {
+            if let Some(at) = self.state.retry_at {
+                if self.state.timer.poll_until(at, cx).is_pending() {
+                    break;
                 }
+                (self.state.retry_at, reached) = (None, at);
             }
-            let hedge_at = self.call.hedge_at();
+            let step = match self.step::<false, M>(messages, reached, cx) {
+                Step::Wait(until) if self.state.hedge.is_some() => {
+                    self.step_hedge(until, messages, reached, cx)
+                }
+                step => step,
+            };
+            let wake_at = match step {
+                Step::Done(output) => return Poll::Ready(output),
+                Step::Wait(until) => until,
+                // Yields once, or a service that fails at once would keep the thread to itself.
+                Step::Again if self.state.retry_at.take_if(|at| *at <= Time::now()).is_some() => {
+                    cx.waker().wake_by_ref();
+                    break;
+                }
+                Step::Again => continue,
+            };
+            let hedge_at = self.state.call.hedge_at();
             reached = wake_at.min(hedge_at);
-            ready!(self.timer.poll_until(reached, cx));
+            if self.state.timer.poll_until(reached, cx).is_pending() {
+                break;
+            }
             if hedge_at < wake_at {
                 let hedge =
-                    self.call.start_hedge(messages.replay(), self.main.as_mut(), Time::now());
-                *self.hedge = hedge.map(Box::pin);
+                    self.state.call.start_hedge(messages.replay(), self.main.as_mut(), Time::now());
+                self.state.hedge = hedge.map(Box::pin);
             }
         }
+        self.tell_above(self.state.call.progress());
+        Poll::Pending
     }
 
-    /// Polls the main attempt or its hedge, and acts on what comes of that.
-    #[inline]
-    fn step<M>(
+    /// Polls the hedge, while the main attempt waits `until` then.
+    #[cold]
+    fn step_hedge<M>(
         &mut self,
-        is_hedge: bool,
+        until: Time,
         messages: &M,
         reached: Time,
         cx: &mut Context<'_>,
@@ -173,18 +208,35 @@ where
     where
         M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
     {
-        let has_hedge = self.hedge.is_some();
-        let Some(mut attempt) = pick(is_hedge, &mut self.main, self.hedge) else {
+        match self.step::<true, M>(messages, reached, cx) {
+            Step::Wait(hedges) => Step::Wait(until.min(hedges)),
+            step => step,
+        }
+    }
+
+    /// Polls the main attempt or its hedge, and acts on what comes of that.
+    #[inline]
+    fn step<const IS_HEDGE: bool, M>(
+        &mut self,
+        messages: &M,
+        reached: Time,
+        cx: &mut Context<'_>,
+    ) -> Step<M::Output>
+    where
+        M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
+    {
+        let has_hedge = self.state.hedge.is_some();
+        let Some(mut attempt) = pick(IS_HEDGE, &mut self.main, &mut self.state.hedge) else {
             return Step::Wait(Time::NEVER);
         };
-        let (call, spans) = (&mut *self.call, &mut *self.spans);
-        let started = mem::take(self.is_first_poll).then_some(call.limit().started);
+        let (call, spans) = (&mut self.state.call, &mut self.state.spans);
+        let started = mem::take(&mut self.state.is_first_poll).then_some(call.limit().started);
         let mut _entered =
-            spans.as_ref().and_then(|it| Some(it.attempt(is_hedge)?.clone().entered()));
+            spans.as_ref().and_then(|it| Some(it.attempt(IS_HEDGE)?.clone().entered()));
         let prepare = |request: &mut Req, frame: &Frame, now| {
             let deadline = call.body_deadline().map_or(Time::NEVER, |_| frame.inherited.deadline);
             messages.stamp(&call.policy, request, frame, deadline, now);
-            _entered = spans.as_mut().map(|it| it.open_attempt(is_hedge).clone().entered());
+            _entered = spans.as_mut().map(|it| it.open_attempt(IS_HEDGE).clone().entered());
         };
         let now = || started.unwrap_or_else(|| Time::now().max(reached));
         let event =
@@ -196,7 +248,7 @@ where
                 messages.judge(result, attempt.limit(), call.body_deadline())
             }
             Event::InFlight => {
-                *self.kept = None;
+                self.state.kept = None;
                 call.count(attempt.as_mut());
                 let limit = attempt.limit();
                 if call.policy.time_rules().is_none() {
@@ -214,11 +266,11 @@ where
                 (result, Outcome::timeout().into())
             }
             Event::Waiting(until) if until > reached => return Step::Wait(until),
-            Event::Waiting(_) => return self.refused(is_hedge, messages, deadline_exceeded(true)),
-            Event::Refused(rejection) => return self.refused(is_hedge, messages, rejection),
-            Event::ClientFailed(error) => return self.client_failed(is_hedge, messages, error),
+            Event::Waiting(_) => return self.refused(IS_HEDGE, messages, deadline_exceeded(true)),
+            Event::Refused(rejection) => return self.refused(IS_HEDGE, messages, rejection),
+            Event::ClientFailed(error) => return self.client_failed(IS_HEDGE, messages, error),
         };
-        self.finish(is_hedge, messages, result, verdict, reached)
+        self.finish(IS_HEDGE, messages, result, verdict, reached)
     }
 
     /// Has the engine decide what follows an attempt's result, and carries that out.
@@ -234,26 +286,33 @@ where
     where
         M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
     {
-        let needs_status = verdict.failed() || verdict.conflict || self.spans.is_some();
+        let needs_status = verdict.failed() || verdict.conflict || self.state.spans.is_some();
         let status = needs_status.then(|| messages.status(&result)).flatten();
-        if let Some(spans) = self.spans {
+        if let Some(spans) = &mut self.state.spans {
             spans.close_attempt(is_hedge, &verdict, status);
         }
         let is_hedged = self.is_other_in_flight(is_hedge);
         let ending = Ending { verdict, is_error: result.is_err(), status, is_hedged };
-        let may_be_silent =
-            verdict.health == Health::Deferred && self.call.is_callers_fault(Health::TimedOut);
-        let Some(attempt) = pick(is_hedge, &mut self.main, self.hedge) else { return Step::Again };
-        match self.call.finish(messages.replay(), attempt, ending, || Time::now().max(reached)) {
+        let may_be_silent = verdict.health == Health::Deferred
+            && self.state.call.is_callers_fault(Health::TimedOut);
+        let Some(attempt) = pick(is_hedge, &mut self.main, &mut self.state.hedge) else {
+            return Step::Again;
+        };
+        match self
+            .state
+            .call
+            .finish(messages.replay(), attempt, ending, || Time::now().max(reached))
+        {
             Next::Done(report, late) => {
                 return Step::Done(self.end(messages, result, report, late, may_be_silent));
             }
             Next::AwaitOther => {}
             Next::RetryAt(at, request) => {
                 self.release_attempts();
-                self.main.set(self.call.attempt(request));
-                *self.retry_at = Some(at);
-                *self.kept = self.keeps_results.then(|| Box::new(M::keep(result)));
+                self.main.set(self.state.call.attempt(request));
+                self.state.retry_at = Some(at);
+                self.state.kept =
+                    self.state.placement.keeps_results.then(|| Box::new(M::keep(result)));
             }
         }
         Step::Again
@@ -264,17 +323,18 @@ where
     where
         M: Messages<Req, Res, E, Policy = P, Kept = Kept>,
     {
-        let Some(result) = M::rejected(rejection, self.kept.take().map(|kept| *kept)) else {
+        let Some(result) = M::rejected(rejection, self.state.kept.take().map(|kept| *kept)) else {
             // A deadline layer above is about to end the call.
             return Step::Wait(Time::NEVER);
         };
         let is_hedged = self.is_other_in_flight(is_hedge);
-        let attempt = pick(is_hedge, &mut self.main, self.hedge);
-        let Some(report) = attempt.and_then(|it| self.call.reject(it, rejection.kind(), is_hedged))
+        let attempt = pick(is_hedge, &mut self.main, &mut self.state.hedge);
+        let Some(report) =
+            attempt.and_then(|it| self.state.call.reject(it, rejection.kind(), is_hedged))
         else {
             return Step::Again;
         };
-        if let Some(spans) = self.spans {
+        if let Some(spans) = &mut self.state.spans {
             spans.fail(Cause::of_rejection(rejection.kind()));
         }
         Step::Done(self.end(messages, result, report, None, false))
@@ -286,14 +346,14 @@ where
     where
         M: Messages<Req, Res, E, Policy = P>,
     {
-        if let Some(hedge) = self.hedge.as_mut().filter(|_| is_hedge) {
-            self.call.reject(hedge.as_mut(), ErrorKind::Inner, true);
+        if let Some(hedge) = self.state.hedge.as_mut().filter(|_| is_hedge) {
+            self.state.call.reject(hedge.as_mut(), ErrorKind::Inner, true);
             return Step::Again;
         }
-        if let Some(spans) = self.spans {
+        if let Some(spans) = &mut self.state.spans {
             spans.fail(Cause::Other);
         }
-        let report = self.call.give_up(StopReason::Final);
+        let report = self.state.call.give_up(StopReason::Final);
         Step::Done(self.end(messages, Err(M::inner(error)), report, None, false))
     }
 
@@ -308,31 +368,31 @@ where
         may_be_silent: bool,
     ) -> M::Output {
         self.release_attempts();
-        let mut body = BodyTerms { late, ..BodyTerms::unwatched(self.call.body_deadline()) };
+        let mut body = BodyTerms { late, ..BodyTerms::unwatched(self.state.call.body_deadline()) };
         body.may_be_silent |= may_be_silent;
-        if let Some(spans) = self.spans.take() {
+        if let Some(spans) = self.state.spans.take() {
             spans.close_with_body(report, &mut body);
         }
-        self.timer.recycle();
+        self.state.timer.recycle();
         self.tell_above(report);
-        self.call.policy.call_ended();
-        messages.output(&self.call.policy, result, report, body)
+        self.state.call.policy.call_ended();
+        messages.output(&self.state.call.policy, result, report, body)
     }
 }
 
 impl<P: Policy, S, Req, Saved, F, Kept> Running<'_, P, S, Req, Saved, F, Kept> {
     fn is_other_in_flight(&self, is_hedge: bool) -> bool {
-        let hedge = self.hedge.as_deref();
+        let hedge = self.state.hedge.as_deref();
         hedge.is_some_and(|hedge| if is_hedge { &*self.main } else { hedge }.is_in_flight())
     }
 
     #[inline]
     fn release_attempts(&mut self) {
-        let control = self.call.policy.control();
+        let control = self.state.call.policy.control();
         if self.main.is_open() {
             self.main.as_mut().release(control);
         }
-        if let Some(mut hedge) = self.hedge.take() {
+        if let Some(mut hedge) = self.state.hedge.take() {
             hedge.as_mut().release(control);
         }
     }
@@ -343,7 +403,7 @@ impl<P: Policy, S, Req, Saved, F, Kept> Running<'_, P, S, Req, Saved, F, Kept> {
         Frame::with_current(|Frame { heard, .. }| {
             heard.inner_calls.last_report = Some(report);
             heard.inner_calls.waited |= self.main.heard().inner_calls.waited;
-            if *self.is_joined {
+            if self.state.placement.is_joined {
                 heard.own_call.report = Some(report);
             }
         });
@@ -365,8 +425,8 @@ fn pick<'a, K: Control, Req, F>(
 impl<P: Policy, S, Req, Saved, F, Kept> PinnedDrop for Driver<P, S, Req, Saved, F, Kept> {
     #[inline]
     fn drop(self: Pin<&mut Self>) {
-        if self.call.is_running() {
-            self.project().abandon();
+        if let Some(running) = self.running().filter(|it| it.state.call.is_running()) {
+            running.abandon();
         }
     }
 }
@@ -375,23 +435,25 @@ impl<P: Policy, S, Req, Saved, F, Kept> Running<'_, P, S, Req, Saved, F, Kept> {
     /// Ends a call that its caller has dropped.
     #[cold]
     fn abandon(mut self) {
-        let _entered = self.spans.as_ref().map(|spans| spans.call().clone().entered());
+        let _entered = self.state.spans.as_ref().map(|spans| spans.call().clone().entered());
         let now = Time::now();
         for is_hedge in [false, true] {
-            if let Some(attempt) = pick(is_hedge, &mut self.main, self.hedge) {
-                self.call.abandon_attempt(attempt, now);
+            if let Some(attempt) = pick(is_hedge, &mut self.main, &mut self.state.hedge) {
+                self.state.call.abandon_attempt(attempt, now);
             }
         }
-        let report = self.call.abandon(now);
+        let report = self.state.call.abandon(now);
         // A deadline layer above ends a call by dropping it.
-        if let Some(mut spans) = self.spans.take().filter(|_| now >= self.call.limit().ends) {
+        if let Some(mut spans) =
+            self.state.spans.take().filter(|_| now >= self.state.call.limit().ends)
+        {
             for is_hedge in [false, true] {
                 spans.close_attempt(is_hedge, &Outcome::timeout().into(), None);
             }
             spans.fail(Cause::Timeout);
             spans.close(report);
         }
-        contain_panic(|| self.call.policy.call_ended());
+        contain_panic(|| self.state.call.policy.call_ended());
     }
 }
 

@@ -39,10 +39,10 @@ impl<F> Below<F> {
 
     /// Makes the future now.
     #[inline]
-    pub fn call(self: Pin<&mut Self>, call: impl FnOnce() -> F) {
+    pub fn call(self: Pin<&mut Self>, call: impl FnOnce() -> Option<F>) {
         let mut this = self.project();
         this.frame.stack.phase = Phase::Calling;
-        this.future.set(Some(this.frame.enter(call)));
+        this.frame.enter(|| this.future.set(call()));
         *this.has_been_polled = false;
     }
 
@@ -50,6 +50,12 @@ impl<F> Below<F> {
     pub fn start(self: Pin<&mut Self>, frame: Frame, is_joined: bool) {
         let this = self.project();
         (**this.frame, *this.is_joined) = (frame, is_joined);
+    }
+
+    /// Replaces the frame, before the future is made.
+    #[inline]
+    pub(crate) fn set_frame(self: Pin<&mut Self>, frame: OwnFrame) {
+        *self.project().frame = frame;
     }
 
     /// The frame, to change.

@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::heard::Heard;
 use super::inherited::{HopMark, Inherited};
-use super::stack::{Phase, Stack};
+use super::stack::{BudgetLink, Phase, Stack};
 use crate::time::Time;
 
 /// The most boxes of finished frames that one thread keeps for its next calls.
@@ -54,6 +54,7 @@ impl Frame {
     pub const EMPTY: Self = Self::outside_stack(Inherited::NOTHING, None);
 
     /// A context that no layer can join.
+    #[inline]
     pub const fn outside_stack(inherited: Inherited, hop: Option<HopMark>) -> Self {
         Self { inherited, hop, stack: Stack::NONE, heard: Heard::NOTHING }
     }
@@ -95,6 +96,7 @@ impl Frame {
     }
 
     /// The retry number that applies to work in this context.
+    #[inline]
     pub fn retry_attempt(&self) -> u32 {
         self.stack.attempt.max(self.inherited.caller_attempt)
     }
@@ -105,6 +107,19 @@ impl Frame {
 pub struct OwnFrame(Option<Box<Frame>>);
 
 impl OwnFrame {
+    /// A frame that has heard nothing. It is built in its box, since a copy would cost as much again.
+    #[inline]
+    pub(crate) fn new(
+        inherited: Inherited,
+        hop: Option<HopMark>,
+        stack: impl FnOnce() -> Stack,
+    ) -> Self {
+        let mut boxed = spare_box();
+        (boxed.inherited, boxed.hop) = (inherited, hop);
+        mem::forget(mem::replace(&mut boxed.stack, stack()));
+        Self(Some(boxed))
+    }
+
     /// Runs `work` in this context.
     #[inline]
     pub fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
@@ -124,16 +139,23 @@ impl OwnFrame {
     }
 }
 
-#[inline]
+#[cold]
 fn empty_box() -> Box<Frame> {
+    let mut frame = spare_box();
+    *frame = Frame::EMPTY;
+    frame
+}
+
+/// A box whose frame holds no handle and has heard nothing. Its other fields are stale.
+#[inline]
+fn spare_box() -> Box<Frame> {
     with_frames(|frames| frames.spares.pop()).flatten().unwrap_or_else(|| Box::new(Frame::EMPTY))
 }
 
 impl From<Frame> for OwnFrame {
     #[inline]
     fn from(frame: Frame) -> Self {
-        let mut boxed = empty_box();
-        // A spare holds no handle, so there is nothing to drop.
+        let mut boxed = spare_box();
         mem::forget(mem::replace(&mut *boxed, frame));
         Self(Some(boxed))
     }
@@ -160,7 +182,8 @@ impl Drop for OwnFrame {
     #[inline]
     fn drop(&mut self) {
         if let Some(mut frame) = self.0.take() {
-            *frame = Frame::EMPTY;
+            (frame.hop, frame.heard) = (None, Heard::NOTHING);
+            (frame.stack.budget, frame.stack.observer) = (BudgetLink::None, None);
             with_frames(|it| (it.spares.len() < MAX_SPARES).then(|| it.spares.push(frame)));
         }
     }
@@ -198,13 +221,31 @@ impl Origin {
     #[inline]
     pub fn capture(self) -> (Frame, bool) {
         let capture = |above: &mut Frame| {
-            let is_joined = matches!(
-                (self.0, above.stack.phase),
-                (Phase::Calling, Phase::FirstPoll)
-                    | (Phase::Outside, Phase::FirstPoll | Phase::Polling)
-            );
+            let is_joined = self.is_joined_to(above);
             (above.for_layer(is_joined), is_joined)
         };
         Frame::with_current(capture).unwrap_or((Frame::EMPTY, false))
+    }
+
+    /// As [`capture`](Self::capture), for a `Dependency`, which needs no other layer of a stack.
+    #[inline]
+    pub fn capture_for_preset(self) -> (Frame, bool) {
+        let capture = |above: &mut Frame| {
+            (above.inherited, above.hop.clone(), self.is_joined_to(above), above.stack.timer_at)
+        };
+        let (inherited, hop, is_joined, timer_at) =
+            Frame::with_current(capture).unwrap_or((Inherited::NOTHING, None, false, Time::NEVER));
+        let mut frame = Frame::outside_stack(inherited, hop);
+        frame.stack.timer_at = if is_joined { timer_at } else { Time::NEVER };
+        (frame, is_joined)
+    }
+
+    #[inline]
+    fn is_joined_to(self, above: &Frame) -> bool {
+        matches!(
+            (self.0, above.stack.phase),
+            (Phase::Calling, Phase::FirstPoll)
+                | (Phase::Outside, Phase::FirstPoll | Phase::Polling)
+        )
     }
 }

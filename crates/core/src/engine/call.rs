@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::policy::{Policy, RateLimitWait};
 use crate::attempt::{Attempt, Ended, Terms};
 use crate::budget::{Budget, Grant};
-use crate::context::frame::Frame;
+use crate::context::frame::{Frame, OwnFrame};
 use crate::context::heard::InnerCalls;
 use crate::context::inherited::{HopMark, Inherited};
 use crate::context::stack::{BudgetLink, Stack};
@@ -194,16 +194,22 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
     }
 
-    /// Makes the call's next attempt. The calls made inside it leave retrying to this call, if it can.
-    #[inline]
+    /// Makes the call's next attempt.
     pub fn attempt<Req, F>(&self, request: Req) -> Attempt<P::Control, Req, F> {
+        let (frame, terms) = self.next_attempt();
+        Attempt::new(request, frame, terms)
+    }
+
+    /// What the next attempt runs under. The calls made inside it leave retrying to this call, if it can.
+    #[inline]
+    pub fn next_attempt(&self) -> (OwnFrame, Terms) {
         let (times, rules) = (self.policy.time_rules(), self.policy.retry_rules());
         let can_retry =
             self.is_safe && !self.retries_disabled && !rules.resets_only && self.saved.is_some();
         let loop_above_retries =
             self.inherited.loop_above_retries || can_retry || self.attempts > 0;
         let inherited = Inherited { loop_above_retries, ..self.inherited };
-        let stack = Stack {
+        let stack = || Stack {
             allowed: self.allowed_below,
             call_ends: self.limit.ends,
             timer_at: self.timer_at,
@@ -222,11 +228,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             may_wait: self.attempts == 0 || self.last_cause.is_some(),
             must_be_sent: times.is_none() && self.attempts == 0 && self.resends == 0,
         };
-        Attempt::new(
-            request,
-            Frame { stack, ..Frame::outside_stack(inherited, self.hop.clone()) },
-            terms,
-        )
+        (OwnFrame::new(inherited, self.hop.clone(), stack), terms)
     }
 
     /// Counts `attempt` as sent, unless it has been counted.

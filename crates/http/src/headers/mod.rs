@@ -67,8 +67,10 @@ impl Wire {
         const GRPC: &[u8] = b"application/grpc";
         let Some((_, rest)) = value
             .as_bytes()
-            .trim_ascii()
+            .trim_ascii_start()
             .split_at_checked(GRPC.len())
+            // `application/json` is as long, and differs only at the end.
+            .filter(|(start, _)| matches!(start, [.., b'c' | b'C']))
             .filter(|(start, _)| start.eq_ignore_ascii_case(GRPC))
         else {
             return Self::Http;

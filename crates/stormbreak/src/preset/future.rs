@@ -2,7 +2,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
-use stormbreak_backoff::internal::{Driver, Messages};
+use stormbreak_backoff::internal::{Driver, Messages, Placement};
 use stormbreak_core::internal::{
     BodyTerms, Call, Frame, Local, Origin, RequestOptions, Time, TimeLimit, Verdict, poll_cooperate,
 };
@@ -19,40 +19,39 @@ use crate::{Cause, Dependency, ErrorMode, Overrides, Rejection, Report};
 #[pin_project]
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<S, P, Req, Saved, F> {
-    unstarted: Option<Unstarted<S, Req>>,
+    unstarted: Option<Unstarted>,
     #[pin]
-    driver: Option<Driver<DependencyPolicy, S, Req, Saved, F>>,
+    driver: Driver<DependencyPolicy, S, Req, Saved, F>,
     protocol: P,
 }
 
 /// What is kept of a call until its first poll.
-struct Unstarted<S, Req> {
+struct Unstarted {
     shared: Local<Shared>,
     origin: Origin,
-    service: S,
-    request: Req,
     /// What was passed to `send_with`.
     options: RequestOptions,
 }
 
-impl<S: Service<Req>, Req> Unstarted<S, Req> {
+impl Unstarted {
     #[inline]
-    fn start<P: Protocol<Req, S::Response, S::Error>>(
+    fn start<P: Protocol<Req, Res, E>, Req, Res, E>(
         self,
         protocol: &P,
-    ) -> Driver<DependencyPolicy, S, Req, P::Saved, S::Future> {
-        let Self { shared, origin, service, mut request, options } = self;
-        let (prepared, now) = (protocol.prepare(&mut request, &shared.settings), Time::now());
+        request: &mut Req,
+    ) -> (Call<DependencyPolicy, P::Saved>, Placement) {
+        let Self { shared, origin, options } = self;
+        let (prepared, now) = (protocol.prepare(request, &shared.settings), Time::now());
         let mut options = options.and(prepared.options);
         options.long_stream |= shared.settings.long_streams;
         let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), &options, now);
 
-        let ((mut frame, is_joined), replay) = (origin.capture(), protocol.replay());
+        let (mut frame, is_joined) = origin.capture_for_preset();
         let caller_attempt = &mut frame.inherited.caller_attempt;
         *caller_attempt = prepared.caller_attempt.max(*caller_attempt);
         let call =
-            Call::start(policy, replay, P::blames_caller, &mut request, &options, frame, now);
-        Driver::new(call, service, replay, request, is_joined)
+            Call::start(policy, protocol.replay(), P::blames_caller, request, &options, frame, now);
+        (call, Placement { is_joined, keeps_results: false })
     }
 }
 
@@ -71,8 +70,8 @@ where
     ) -> Self {
         let (shared, origin, options) = (dependency.for_call(), Origin::here(), overrides.into());
         Self {
-            unstarted: Some(Unstarted { shared, origin, service, request, options }),
-            driver: None,
+            unstarted: Some(Unstarted { shared, origin, options }),
+            driver: Driver::new(service, request),
             protocol,
         }
     }
@@ -80,15 +79,18 @@ where
     /// Starts this at once as the rest of a call whose body has broken off, if that is allowed.
     #[cfg(feature = "http")]
     pub(crate) fn resume(
-        mut self,
+        self,
         resumption: stormbreak_core::internal::Resumption,
-    ) -> Result<Self, crate::StopReason> {
-        if let Some(mut unstarted) = self.unstarted.take() {
+    ) -> Result<Pin<Box<Self>>, crate::StopReason> {
+        let mut future = Box::pin(self);
+        let mut this = future.as_mut().project();
+        if let Some(mut unstarted) = this.unstarted.take() {
             unstarted.options.is_resumed = true;
-            let driver = unstarted.start(&self.protocol);
-            self.driver = Some(driver.resume(self.protocol.replay(), resumption)?);
+            let (protocol, replay) = (&*this.protocol, this.protocol.replay());
+            this.driver.as_mut().start(replay, |request| unstarted.start(protocol, request));
+            this.driver.resume(replay, resumption)?;
         }
-        Ok(self)
+        Ok(future)
     }
 }
 
@@ -106,9 +108,13 @@ where
         let protocol = &*this.protocol;
         if this.unstarted.is_some() {
             ready!(poll_cooperate(cx));
-            this.driver.set(this.unstarted.take().map(|unstarted| unstarted.start(protocol)));
         }
-        this.driver.as_pin_mut().map_or(Poll::Pending, |it| it.poll(&Speaking { protocol }, cx))
+        if let Some(unstarted) = this.unstarted.take() {
+            this.driver
+                .as_mut()
+                .start(protocol.replay(), |request| unstarted.start(protocol, request));
+        }
+        this.driver.poll(&Speaking { protocol }, cx)
     }
 }
 
