@@ -4,10 +4,10 @@ use http::{HeaderMap, StatusCode};
 use stormbreak_core::internal::Verdict;
 use stormbreak_core::{Blame, Outcome};
 
-use crate::classifier::{replayed, wait_hint};
 use crate::headers::{
     code, is_envoy_rate_limit, is_replayed, is_tonics_timeout, pushback, retry_info, should_retry,
 };
+use crate::status::{replayed, wait_hint};
 
 /// The outcome of a status, from the headers or trailers that carry it. `custom` is the user's.
 pub(crate) fn grpc_status_outcome(

@@ -1,41 +1,12 @@
-//! Traits that let one implementation serve the requests and responses of both `http` and reqwest.
+//! Traits that let one implementation save the requests and read the responses of both `http` and reqwest.
 
 use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
-use stormbreak_core::Overrides;
 use stormbreak_core::internal::BodyTerms;
 
 use crate::headers::{SavedHeaders, content_length};
 use crate::replay::Upload;
+use crate::request::HttpRequest;
 use crate::{ReplayBody, ReplayLimit, ResponseBody, SavedBody};
-
-/// The host and port that a request goes to, for `CircuitBreakerLayer::scoped`.
-///
-/// It is in lower case, always has the port, and never has credentials.
-pub fn host<Req: HttpRequest>(request: &Req) -> Option<String> {
-    let (host, port) = request.host_and_port()?;
-    let mut name = String::with_capacity(host.len() + ":65535".len());
-    name.extend([host, ":", itoa::Buffer::new().format(port)]);
-    name.make_ascii_lowercase();
-    Some(name)
-}
-
-/// Access to a request's method, headers and target.
-#[allow(missing_docs)]
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not an HTTP request that stormbreak knows",
-    note = "use an `http::Request` from version 1 of `http`, or a `reqwest::Request` (0.13) with stormbreak's `reqwest` feature",
-    note = "for any other kind of request, use `Dependency::generic` with a `Classifier`"
-)]
-pub trait HttpRequest {
-    fn method(&self) -> &Method;
-    fn headers(&self) -> &HeaderMap;
-    fn headers_mut(&mut self) -> &mut HeaderMap;
-    fn host_and_port(&self) -> Option<(&str, u16)>;
-    /// The host and port as they are written, which is quicker than parsing them.
-    fn authority(&self) -> &str;
-    fn path(&self) -> &str;
-    fn overrides(&self) -> Overrides;
-}
 
 /// A request that can be saved and sent again.
 #[allow(missing_docs)]
@@ -92,39 +63,6 @@ pub trait HttpResponse {
         None
     }
     fn bounded(self, terms: BodyTerms) -> Self::Bounded;
-}
-
-impl<B> HttpRequest for Request<B> {
-    fn method(&self) -> &Method {
-        self.method()
-    }
-
-    fn headers(&self) -> &HeaderMap {
-        self.headers()
-    }
-
-    fn headers_mut(&mut self) -> &mut HeaderMap {
-        self.headers_mut()
-    }
-
-    fn host_and_port(&self) -> Option<(&str, u16)> {
-        let uri = self.uri();
-        let usual_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
-        Some((uri.host()?, uri.port_u16().unwrap_or(usual_port)))
-    }
-
-    fn authority(&self) -> &str {
-        self.uri().authority().map_or("", |authority| authority.as_str())
-    }
-
-    fn path(&self) -> &str {
-        self.uri().path()
-    }
-
-    #[inline]
-    fn overrides(&self) -> Overrides {
-        self.extensions().get().copied().unwrap_or_default()
-    }
 }
 
 /// An `http` request without its body.

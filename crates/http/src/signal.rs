@@ -7,7 +7,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::headers::{Signals, stamp, stamp_priority};
-use crate::message::HttpRequest;
+use crate::request::HttpRequest;
 
 /// Tells the server how much time each attempt has left, which retry it is, and its priority.
 ///

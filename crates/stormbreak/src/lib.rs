@@ -49,7 +49,8 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `http` (default) | `Dependency::http` for hyper's client, and `http::InboundLayer` for servers |
+//! | `http` (default) | `Dependency::http` for hyper's client |
+//! | `inbound` (part of `http`) | `http::InboundLayer`, for servers |
 //! | `tower` (default) | tower's `Budget` and `MakeBackoff` for [`RetryBudget`] and [`JitterBackoff`] |
 //! | `axum` | retries of axum's `Body`, and [`Error`] as a response |
 //! | `grpc` | `Dependency::grpc` for tonic |
@@ -102,7 +103,7 @@ pub use stormbreak_deadline::{self as deadline, DeadlineLayer};
 pub use stormbreak_dedupe as dedupe;
 #[cfg(feature = "fault")]
 pub use stormbreak_fault as fault;
-#[cfg(feature = "http")]
+#[cfg(feature = "inbound")]
 pub use stormbreak_http as http;
 pub use stormbreak_idempotency::{self as idempotency, IdempotencyKeyLayer};
 pub use stormbreak_limit::{self as limit, InFlightLimit, InFlightLimitLayer};

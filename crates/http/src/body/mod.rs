@@ -1,6 +1,5 @@
 //! A response's body, as part of its call.
 
-mod deadline;
 mod watch;
 
 use std::pin::Pin;
@@ -11,8 +10,8 @@ use pin_project::pin_project;
 use stormbreak_core::internal::{BodyTerms, Time};
 use stormbreak_core::{BoxError, Error};
 
+use crate::body_deadline::BodyDeadline;
 use crate::transport::classify_body_error;
-pub(crate) use deadline::BodyDeadline;
 use watch::{BodyKind, BodyWatch};
 
 /// A response's body. It fails if it is still arriving at the call's deadline, or is silent for the

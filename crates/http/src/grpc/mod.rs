@@ -17,7 +17,6 @@ use stormbreak_core::{Blame, Cause, Classify, Outcome, Overrides, Replay, Report
 use tonic::body::Body;
 use tonic::{Code, Status};
 
-use crate::classifier::replayed;
 use crate::grpc_status::grpc_status_outcome;
 use crate::headers::{
     code, grpc_status, is_replayed, is_tonics_timeout, set_deadline_exceeded, set_previous_attempts,
@@ -25,6 +24,7 @@ use crate::headers::{
 use crate::message::SavedParts;
 use crate::message::SavedRequest;
 use crate::replay::Inspections;
+use crate::status::replayed;
 use crate::transport::{BROKEN, UNEXPLAINED, declined, is_probably_declined, recognize};
 use crate::{Http, ReplayBody};
 pub use expiry::{judge_grpc, limit_silence};

@@ -9,7 +9,7 @@ use stormbreak_core::Priority;
 use stormbreak_core::internal::{COHORT_HEADER, PRIORITY_HEADER, parse_cohort, parse_priority};
 
 use super::{Wire, all_items, items, set, stamp_priority, whole_number};
-use crate::message::HttpRequest;
+use crate::request::HttpRequest;
 
 const TIMEOUT: &str = "x-request-timeout-ms";
 const GRPC_TIMEOUT: &str = "grpc-timeout";

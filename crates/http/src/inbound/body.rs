@@ -6,7 +6,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
 use super::Exchange;
-use crate::body::BodyDeadline;
+use crate::body_deadline::BodyDeadline;
 use crate::headers::{Wire, set_deadline_exceeded};
 
 /// The body of a response from [`InboundService`](super::InboundService): the handler's, or empty.

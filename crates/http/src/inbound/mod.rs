@@ -14,10 +14,10 @@ use stormbreak_core::internal::{Time, Verdict, nanos};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::classifier::status_outcome;
 use crate::headers::{
     GRPC_ATTEMPT, Signals, Wire, code, grpc_status, mark, pushback, should_retry, unmark,
 };
+use crate::status::status_outcome;
 pub use body::InboundBody;
 pub use future::InboundFuture;
 

@@ -7,7 +7,8 @@ use stormbreak_core::Overrides;
 use super::extensions::with_extensions;
 use super::sent_flag::SentFlag;
 use crate::headers::{SavedHeaders, content_length};
-use crate::message::{HttpRequest, Resend, SavedRequest};
+use crate::message::{Resend, SavedRequest};
+use crate::request::HttpRequest;
 use crate::{Reopen, ReplayBody, ReplayLimit};
 
 impl HttpRequest for Request {

@@ -21,12 +21,12 @@ impl BodyDeadline {
 
     /// Also limits each wait for a frame to this many nanoseconds.
     #[inline]
-    pub(super) fn with_idle_timeout(self, idle_timeout: u64) -> Self {
+    pub(crate) fn with_idle_timeout(self, idle_timeout: u64) -> Self {
         Self { idle_timeout, ..self }
     }
 
     /// The failure of a body that has been [cut](Self::cuts).
-    pub(super) fn rejection(&self) -> Rejection {
+    pub(crate) fn rejection(&self) -> Rejection {
         if self.idle_at < self.at { went_silent() } else { deadline_exceeded(false) }
     }
 
@@ -57,7 +57,7 @@ impl BodyDeadline {
 
     /// Frees the timer for reuse, once the body has ended.
     #[inline]
-    pub(super) fn stop(&mut self) {
+    pub(crate) fn stop(&mut self) {
         self.timer.recycle();
     }
 }
