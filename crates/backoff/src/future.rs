@@ -55,10 +55,10 @@ where
             frame.stack.under_loop &= is_joined;
             let deadline = frame.inherited.deadline;
             let must_end_itself = deadline != Time::NEVER && deadline < frame.stack.timer_at;
-            this.driver.as_mut().start(replay, |request| {
-                let (options, now) = (replay.overrides(request).into(), Time::now());
-                let call = Call::start(policy, replay, |_, _| false, request, &options, frame, now);
-                (call, Placement { is_joined, keeps_results: must_end_itself })
+            let placement = Placement { is_joined, keeps_results: must_end_itself };
+            this.driver.as_mut().start(replay, placement, |request| {
+                let options = replay.overrides(request).into();
+                Call::start(policy, replay, |_, _| false, request, &options, frame, Time::now())
             });
         }
         this.driver.poll(this.classifier, cx)

@@ -86,15 +86,15 @@ impl<P: Policy, S, Req, Saved, F, Kept> Driver<P, S, Req, Saved, F, Kept> {
     pub fn start(
         self: Pin<&mut Self>,
         replay: &impl Replay<Req>,
-        start: impl FnOnce(&mut Req) -> (Call<P, Saved>, Placement),
+        placement: Placement,
+        start: impl FnOnce(&mut Req) -> Call<P, Saved>,
     ) {
         let mut this = self.project();
         let Some(request) = this.main.as_mut().request().filter(|_| this.state.is_none()) else {
             return;
         };
-        let (call, placement) = start(request);
         let State { call, spans, .. } = this.state.insert(State {
-            call,
+            call: start(request),
             hedge: None,
             retry_at: None,
             timer: Timer::default(),
@@ -165,12 +165,10 @@ where
                 }
                 (self.state.retry_at, reached) = (None, at);
             }
-            let step = match self.step::<false, M>(messages, reached, cx) {
-                Step::Wait(until) if self.state.hedge.is_some() => {
-                    self.step_hedge(until, messages, reached, cx)
-                }
-                step => step,
-            };
+            let mut step = self.step::<false, M>(messages, reached, cx);
+            if let (Step::Wait(until), Some(_)) = (&step, &self.state.hedge) {
+                step = self.step_hedge(*until, messages, reached, cx);
+            }
             let wake_at = match step {
                 Step::Done(output) => return Poll::Ready(output),
                 Step::Wait(until) => until,

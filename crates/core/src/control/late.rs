@@ -2,23 +2,24 @@
 
 use super::end::AttemptEnd;
 use super::interface::AfterBody;
-use crate::time::Time;
-use crate::{Cause, Outcome};
+use crate::time::{Time, TimeLimit};
+use crate::{Cause, Outcome, Route};
 
 /// Passes an attempt's outcome to its controls when its response's body ends. Dropping it before then
 /// says that the caller has stopped waiting.
 #[derive(Default)]
 pub struct LateOutcome {
     /// What to tell, and what was known of the attempt when its response's headers came.
-    controls: Option<(AfterBody, AttemptEnd)>,
+    controls: Option<(AfterBody, TimeLimit, Route)>,
     /// Is told the status that the body ends with, if the protocol has one there.
     pub on_status: Option<Box<dyn FnOnce(Cause) + Send + Sync>>,
 }
 
 impl LateOutcome {
     /// `at_headers` is what was known of the attempt when its headers came.
+    #[inline]
     pub fn new(after_body: AfterBody, at_headers: AttemptEnd) -> Self {
-        Self { controls: Some((after_body, at_headers)), on_status: None }
+        Self { controls: Some((after_body, at_headers.limit, at_headers.route)), on_status: None }
     }
 
     /// Passes on the status that the body ends with, unless an outcome has been passed on already.
@@ -31,16 +32,18 @@ impl LateOutcome {
     /// Passes on `outcome`, unless one has been passed on already.
     pub fn report(&mut self, outcome: Outcome) {
         self.on_status = None;
-        if let Some((after_body, at_headers)) = self.controls.take() {
-            after_body(&AttemptEnd { verdict: outcome.0, ..at_headers });
+        if let Some((after_body, limit, route)) = self.controls.take() {
+            after_body(&AttemptEnd::new(limit, outcome.0, route));
         }
     }
 }
 
 impl Drop for LateOutcome {
     fn drop(&mut self) {
-        if let Some((after_body, at_headers)) = self.controls.take() {
-            after_body(&at_headers.dropped_at(Time::now()));
+        if let Some((after_body, limit, route)) = self.controls.take() {
+            after_body(
+                &AttemptEnd::new(limit, Outcome::timeout().0, route).dropped_at(Time::now()),
+            );
         }
     }
 }

@@ -33,25 +33,28 @@ struct Unstarted {
     options: RequestOptions,
 }
 
+type PresetDriver<S, Req, Saved> =
+    Driver<DependencyPolicy, S, Req, Saved, <S as Service<Req>>::Future>;
+
 impl Unstarted {
     #[inline]
-    fn start<P: Protocol<Req, Res, E>, Req, Res, E>(
+    fn start<P: Protocol<Req, S::Response, S::Error>, S: Service<Req>, Req>(
         self,
         protocol: &P,
-        request: &mut Req,
-    ) -> (Call<DependencyPolicy, P::Saved>, Placement) {
-        let Self { shared, origin, options } = self;
-        let (prepared, now) = (protocol.prepare(request, &shared.settings), Time::now());
-        let mut options = options.and(prepared.options);
-        options.long_stream |= shared.settings.long_streams;
-        let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), &options, now);
-
+        driver: Pin<&mut PresetDriver<S, Req, P::Saved>>,
+    ) {
+        let (Self { shared, origin, options }, replay) = (self, protocol.replay());
         let (mut frame, is_joined) = origin.capture_for_preset();
-        let caller_attempt = &mut frame.inherited.caller_attempt;
-        *caller_attempt = prepared.caller_attempt.max(*caller_attempt);
-        let call =
-            Call::start(policy, protocol.replay(), P::blames_caller, request, &options, frame, now);
-        (call, Placement { is_joined, keeps_results: false })
+        driver.start(replay, Placement { is_joined, keeps_results: false }, |request| {
+            let (prepared, now) = (protocol.prepare(request, &shared.settings), Time::now());
+            let mut options = options.and(prepared.options);
+            options.long_stream |= shared.settings.long_streams;
+            let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), &options, now);
+
+            let caller_attempt = &mut frame.inherited.caller_attempt;
+            *caller_attempt = prepared.caller_attempt.max(*caller_attempt);
+            Call::start(policy, replay, P::blames_caller, request, &options, frame, now)
+        });
     }
 }
 
@@ -86,9 +89,8 @@ where
         let mut this = future.as_mut().project();
         if let Some(mut unstarted) = this.unstarted.take() {
             unstarted.options.is_resumed = true;
-            let (protocol, replay) = (&*this.protocol, this.protocol.replay());
-            this.driver.as_mut().start(replay, |request| unstarted.start(protocol, request));
-            this.driver.resume(replay, resumption)?;
+            unstarted.start(this.protocol, this.driver.as_mut());
+            this.driver.resume(this.protocol.replay(), resumption)?;
         }
         Ok(future)
     }
@@ -110,9 +112,7 @@ where
             ready!(poll_cooperate(cx));
         }
         if let Some(unstarted) = this.unstarted.take() {
-            this.driver
-                .as_mut()
-                .start(protocol.replay(), |request| unstarted.start(protocol, request));
+            unstarted.start(protocol, this.driver.as_mut());
         }
         this.driver.poll(&Speaking { protocol }, cx)
     }

@@ -30,6 +30,20 @@ impl<P> DependencyLayer<P> {
     pub(crate) fn new(dependency: Dependency, protocol: P) -> Self {
         Self { dependency, protocol }
     }
+
+    /// Makes a call through a service that is used only once, without cloning the dependency.
+    #[cfg(feature = "reqwest-middleware")]
+    pub(crate) fn send_through<S: Service<Req>, Req>(
+        &self,
+        service: S,
+        request: Req,
+        overrides: Overrides,
+    ) -> ResponseFuture<S, P, Req, P::Saved, S::Future>
+    where
+        P: Protocol<Req, S::Response, S::Error>,
+    {
+        ResponseFuture::new(&self.dependency, service, self.protocol.clone(), request, overrides)
+    }
 }
 
 impl<C> DependencyLayer<Generic<C>> {

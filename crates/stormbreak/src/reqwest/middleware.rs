@@ -99,7 +99,7 @@ impl Middleware for DependencyMiddleware {
         let overrides = resuming.as_ref().map_or(overrides, |(_, overrides)| *overrides);
         let extensions = Mutex::new(extensions);
         let rest_of_chain = RestOfChain { next, extensions: &extensions };
-        let call = self.layer.layer(rest_of_chain).send_with(request, overrides);
+        let call = self.layer.send_through(rest_of_chain, request, overrides);
         let response = call.await.map_err(chain_error)?;
         Ok(match resuming {
             Some((resumer, _)) if resumer.is_download() => resumer.follow(response),
