@@ -27,6 +27,7 @@ pages! {
     hops: "hops.md",
     http: "http.md",
     idempotency: "idempotency.md",
+    jobs: "jobs.md",
     lab: "lab.md",
     measurements: "measurements.md",
     metrics: "metrics.md",

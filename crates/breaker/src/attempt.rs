@@ -13,7 +13,7 @@ pub(crate) enum AttemptKind {
     /// A retry within the same call. It is rejected while its route is held back.
     Retry,
     /// The first attempt of a call that is itself a repeat: the work for a redelivered message, or
-    /// for a caller's retry.
+    /// for a caller's retry. A patient call's retry is one too, so that it can be a probe.
     Repeat,
 }
 

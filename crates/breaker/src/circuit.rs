@@ -61,7 +61,10 @@ impl Circuit {
         attempt: &AttemptStart,
         waiter: &mut Option<Waiter>,
     ) -> Result<Ticket, Turn> {
-        let kind = AttemptKind::new(attempt.earlier_attempts(), attempt.caller_attempt());
+        let kind = match attempt.is_patient() && attempt.is_retry() {
+            true => AttemptKind::Repeat,
+            false => AttemptKind::new(attempt.earlier_attempts(), attempt.caller_attempt()),
+        };
         let ticket = match self.status.load(Ordering::Acquire) {
             status if status & MUST_ASK == 0 => Ticket::new(status >> FLAG_BITS, kind),
             _ => self.ask(kind, attempt, waiter)?,
@@ -94,7 +97,7 @@ impl Circuit {
                 machine.waiting_room.turn(waiter, attempt, rejection)
             })
         });
-        if let Err(Turn::Never(_)) = answer {
+        if matches!(answer, Err(Turn::Never(_))) && !attempt.is_patient() {
             let (dependency, scope) = (self.listeners.name(), self.scope.as_deref());
             tracing::debug!(dependency, scope, "attempt rejected");
         }

@@ -50,6 +50,8 @@ pub struct Terms {
     pub allowed: u64,
     /// Its caller is prepared to wait for a control.
     pub may_wait: bool,
+    /// When its call was made, if that is patient and this is not a hedge.
+    pub patient_since: Option<Time>,
     /// It is sent even after the deadline, because its layer has no other result to give.
     pub must_be_sent: bool,
 }
@@ -202,7 +204,8 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
             return Err(deadline_exceeded(true));
         }
         *this.limit = TimeLimit::attempt(now, terms.timeout, terms.allowed).within(call_ends);
-        let start = AttemptStart::new(*this.limit, frame, terms.may_wait);
+        let mut start = AttemptStart::new(*this.limit, frame, terms.may_wait);
+        start.patient_since = terms.patient_since;
         match ask(control, this.permit, &start, waker) {
             Turn::Now => Ok(None),
             Turn::Never(rejection) => Err(rejection),

@@ -12,12 +12,14 @@ pub use crate::context::hop::mark_hop;
 pub use crate::context::inherited::Inherited;
 pub use crate::context::scoped::Adjustment;
 pub use crate::context::stack::{BudgetLink, Observed, Phase, Stack};
+pub use crate::control::combine::ask;
 pub use crate::control::guard::Guard;
 pub use crate::control::late::{BodyTerms, LateOutcome};
 pub use crate::cooperate::{poll_cooperate, spend_budget};
 pub use crate::decision::{Decision, Observer};
 pub use crate::dependency_name::DependencyName;
 pub use crate::engine::call::{Call, Ending, Next, Resumption, TIMER_TICK};
+pub use crate::engine::patience::OtherCalls;
 pub use crate::engine::policy::{Hedger, Policy, RateLimitWait, RetryRules, TimeRules};
 pub use crate::error::require;
 pub use crate::error_mode::TypedError;
@@ -37,6 +39,7 @@ pub use crate::rejection::{
 };
 pub use crate::report::report;
 pub use crate::route::hash_host;
+pub use crate::shared::line::{Line, Place};
 pub use crate::shared::listeners::{Listener, Listeners};
 #[cfg(feature = "scopes")]
 pub use crate::shared::scopes::Scopes;

@@ -29,6 +29,10 @@ pub struct RequestOptions {
     pub idle_timeout: u64,
     /// The route that the user has named.
     pub route: Option<Route>,
+    /// What each attempt takes from a quota of cost.
+    pub cost: u32,
+    /// Wait where other calls are refused.
+    pub patient: bool,
     /// Make one attempt only.
     pub no_retry: bool,
     /// Never send two attempts at once.
@@ -55,6 +59,8 @@ impl Overrides {
             reserved: 0,
             idle_timeout: 0,
             route: None,
+            cost: 0,
+            patient: false,
             no_retry: false,
             no_hedge: false,
             safe: false,
@@ -86,6 +92,18 @@ impl Overrides {
     /// other names. For HTTP and gRPC it replaces the route that the request's path would give.
     pub fn route(self, name: impl Hash) -> Self {
         Self(RequestOptions { route: Some(Route::named(name)), ..self.0 })
+    }
+
+    /// Makes this call patient, as `DependencyBuilder::patient` does for all of a dependency's calls.
+    /// It has an effect only under a `Dependency`, and does not turn pacing on.
+    pub const fn patient(self) -> Self {
+        Self(RequestOptions { patient: true, ..self.0 })
+    }
+
+    /// Says what each attempt of this call takes from the quota that `PacingBuilder::cost` states, such
+    /// as an estimate of its tokens. The default is 0.
+    pub const fn cost(self, cost: u32) -> Self {
+        Self(RequestOptions { cost, ..self.0 })
     }
 
     /// Makes one attempt only.
@@ -145,6 +163,8 @@ impl RequestOptions {
             reserved: self.reserved.max(other.reserved),
             idle_timeout: self.idle_timeout.max(other.idle_timeout),
             route: self.route.or(other.route),
+            cost: self.cost.max(other.cost),
+            patient: self.patient | other.patient,
             keyed: self.keyed | other.keyed,
             no_retry: self.no_retry | other.no_retry,
             no_hedge: self.no_hedge | other.no_hedge,

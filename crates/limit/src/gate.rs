@@ -193,8 +193,8 @@ impl Control for Gate {
                 (permit.is_admitted, permit.waiter) = (true, None);
                 self.traffic.admitted();
             }
-            Turn::Never(_) => self.count_rejection(),
-            Turn::After(_) | Turn::WhenWoken => {}
+            Turn::Never(_) if !attempt.is_patient() => self.count_rejection(),
+            _ => {}
         }
         turn
     }

@@ -4,6 +4,7 @@ use stormbreak_core::BuildError;
 use stormbreak_core::internal::{Jitter, nanos, require};
 
 use crate::SharedPause;
+use crate::machine::Rate;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Settings {
@@ -11,11 +12,22 @@ pub(crate) struct Settings {
     pub(crate) max_pause: u64,
     pub(crate) max_waiting: usize,
     pub(crate) max_scopes: usize,
+    /// It belongs to a `Pacing`.
+    pub(crate) paces: bool,
+    pub(crate) requests: Option<Rate>,
+    pub(crate) cost: Option<Rate>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { max_pause: nanos(Duration::from_secs(60)), max_waiting: 10_000, max_scopes: 1024 }
+        Self {
+            max_pause: nanos(Duration::from_secs(60)),
+            max_waiting: 10_000,
+            max_scopes: 1024,
+            paces: false,
+            requests: None,
+            cost: None,
+        }
     }
 }
 
@@ -35,8 +47,8 @@ impl SharedPauseBuilder {
         self
     }
 
-    /// How many calls may wait for a pause to end, in each scope. Further calls fail at once, and with
-    /// 0 every call does.
+    /// How many calls may wait, in each scope. Further calls fail at once, and with 0 every call does.
+    /// Patient calls have a line of their own.
     pub fn max_waiting(mut self, calls: usize) -> Self {
         self.settings.max_waiting = calls;
         self
@@ -60,6 +72,11 @@ impl SharedPauseBuilder {
     pub fn build(self) -> Result<SharedPause, BuildError> {
         require(self.settings.max_pause > 0, "max_pause", "must be longer than zero")?;
         require(self.settings.max_scopes > 0, "max_scopes", "must be at least 1")?;
+        for (setting, rate) in [("requests", self.settings.requests), ("cost", self.settings.cost)]
+        {
+            let is_valid = rate.is_none_or(|rate| rate.amount > 0 && rate.period > 0);
+            require(is_valid, setting, "needs an amount and a period that are more than zero")?;
+        }
         Ok(SharedPause::new(self.settings, Jitter::new(self.seed)))
     }
 }

@@ -7,7 +7,6 @@ use stormbreak_core::internal::{Jitter, Scopes, Striped};
 use crate::SharedPauseBuilder;
 use crate::builder::Settings;
 use crate::control::PauseControl;
-use crate::machine::Machine;
 
 /// The pause that a dependency has asked for. Clones share it.
 #[derive(Clone)]
@@ -47,7 +46,7 @@ impl SharedPause {
     pub fn scope(&self, name: &str) -> Self {
         let Some((scopes, jitter)) = self.scopes.as_deref() else { return self.clone() };
         let control =
-            scopes.get(name, |_| new_control(self.settings, jitter), |it| !it.is_holding_calls());
+            scopes.get(name, |_| new_control(self.settings, jitter), PauseControl::is_forgettable);
         Self { control, settings: self.settings, scopes: None }
     }
 
@@ -72,7 +71,7 @@ impl SharedPause {
 }
 
 fn new_control(settings: Settings, jitter: &Jitter) -> PauseControl {
-    PauseControl::new(Machine::new(settings, jitter.clone()))
+    PauseControl::new(settings, jitter.clone())
 }
 
 impl Default for SharedPause {

@@ -7,8 +7,8 @@ use stormbreak_core::{Classify, ErrorMode, KeepError, Rejection, WrapError};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::SharedPause;
 use crate::control::PauseControl;
+use crate::{Pacing, SharedPause};
 
 /// The future of [`SharedPauseService`].
 pub type ResponseFuture<S, Req, F, C, M> =
@@ -125,5 +125,47 @@ where
     }
 }
 
+/// Keeps attempts within a quota. [`Pacing`] has the rules.
+///
+/// Put it below a `JitterBackoffLayer` or a `Dependency`'s layer, so that retries are paced too and
+/// `Overrides::cost` reaches it. It also works alone: a call then waits within its inherited deadline.
+///
+/// It waits in the call's future, never in `poll_ready`, and sends through a clone of the inner service.
+#[derive(Clone)]
+pub struct PacingLayer<C, K = Unscoped, M = WrapError>(SharedPauseLayer<C, K, M>);
+
+/// The service of [`PacingLayer`].
+pub type PacingService<S, C, K = Unscoped, M = WrapError> = SharedPauseService<S, C, K, M>;
+
+impl<C> PacingLayer<C> {
+    /// Paces attempts, and learns from those that `classifier` reads as throttled.
+    pub fn new(pacing: Pacing, classifier: C) -> Self {
+        Self(SharedPauseLayer::new(pacing.0, classifier))
+    }
+}
+
+impl<C, K, M> PacingLayer<C, K, M> {
+    /// Gives each scope that `scope` names a quota of its own. `None` names the main one.
+    pub fn scoped<K2>(self, scope: K2) -> PacingLayer<C, K2, M> {
+        PacingLayer(self.0.scoped(scope))
+    }
+
+    /// Fails with the inner service's own error type, which must be `From<Rejection>`.
+    pub fn keep_error(self) -> PacingLayer<C, K, KeepError> {
+        PacingLayer(self.0.keep_error())
+    }
+}
+
+impl<S: Clone, C: Clone, K: Clone, M: Clone> Layer<S> for PacingLayer<C, K, M> {
+    type Service = PacingService<S, C, K, M>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        let mut service = self.0.layer(inner);
+        service.guard.allow_cloning();
+        service
+    }
+}
+
+stormbreak_core::opaque_debug!(PacingLayer<C, K, M>);
 stormbreak_core::opaque_debug!(SharedPauseLayer<C, K, M>);
 stormbreak_core::opaque_debug!(SharedPauseService<S, C, K, M>);

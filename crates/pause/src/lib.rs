@@ -1,7 +1,10 @@
-//! A shared pause: when a dependency reports a rate limit and says how long it lasts, every call to
-//! that dependency is held back for that long.
+//! Staying within a dependency's rate limit.
 //!
-//! Without it, each call has to be told about the limit by a 429 of its own, and many APIs lock out a
+//! [`Pacing`] spaces attempts so that they keep to a quota, which it is told or learns. It includes a
+//! [`SharedPause`], which can also be used alone: when a dependency reports a rate limit and says how
+//! long it lasts, every call to that dependency is held back for that long.
+//!
+//! Without the pause, each call has to be told about the limit by a 429 of its own, and many APIs lock out a
 //! client that keeps sending. Use it when one limit covers everything that you send. If each tenant
 //! or route has its own limit, give each a [scope](SharedPauseLayer::scoped).
 //!
@@ -31,7 +34,8 @@
 //!
 //! An attempt that ends with [`Outcome::throttled`] and a [`retry_after`] hint starts a pause, or makes
 //! the present one longer. For HTTP that is a 429 or a 403 with a hint, and for gRPC it is
-//! `RESOURCE_EXHAUSTED` with a pushback.
+//! `RESOURCE_EXHAUSTED` with a pushback. A 503 starts none, even with a hint, because an overloaded server
+//! still serves other calls. Nor does a 409, which is about one request.
 //!
 //! # What a call does during a pause
 //!
@@ -39,12 +43,10 @@
 //! Waiting uses no attempt and no retry budget. Any other call fails at once with
 //! [`ErrorKind::Paused`], and the error's `retry_after` is the time that the pause has left.
 //!
-//! Each waiting call is sent a random time after the pause ends, so that they do not all arrive at
-//! once. That time is at most the shortest of these:
-//!
-//! - half of the time that the call has left when the pause ends;
-//! - the length of the pause;
-//! - 100 ms for each call that is waiting.
+//! When the pause ends, the waiting calls are sent as they arrived, in the same order and 1.1 times as
+//! fast, and at most a second apart. New calls join that line until it is empty. A call that would spend
+//! over three quarters of its time there is not queued: during the pause it fails, and afterwards it is
+//! sent at once. Patient calls are not spaced out in this way.
 //!
 //! # Defaults
 //!
@@ -67,10 +69,15 @@ mod control;
 mod handle;
 mod layer;
 mod machine;
+mod pacing;
 
 pub use builder::SharedPauseBuilder;
 pub use handle::SharedPause;
-pub use layer::{ResponseFuture, Scope, SharedPauseLayer, SharedPauseService, Unscoped};
+pub use layer::{
+    PacingLayer, PacingService, ResponseFuture, Scope, SharedPauseLayer, SharedPauseService,
+    Unscoped,
+};
+pub use pacing::{Pacing, PacingBuilder};
 
 /// The items that the `stormbreak` crate needs. This is not public API.
 #[doc(hidden)]

@@ -63,7 +63,9 @@ impl Dependency {
         let (mut options, now) = (engine::RequestOptions::from(overrides), Time::now());
         // The call is never hedged, so it must not earn hedges for other calls or set their delay.
         options.no_hedge = true;
-        let policy = DependencyPolicy::start(self.for_call(), None, &options, now);
+        let shared = self.for_call();
+        options.patient |= shared.settings.patient;
+        let policy = DependencyPolicy::start(shared, None, &options, now);
         let state = engine::Call::start(
             policy,
             &NO_REQUEST,

@@ -8,7 +8,7 @@ use crate::telemetry::{Hook, Telemetry, Watched, check_name};
 use crate::update::{Attempts, Draft, Live};
 use crate::{
     BuildError, CircuitBreaker, Dependency, Event, Hedging, IdempotencyKeyLayer, InFlightLimit,
-    JitterBackoff, RetryBudget, SharedPause,
+    JitterBackoff, Pacing, RetryBudget, SharedPause,
 };
 
 /// Builds a [`Dependency`]. Its page lists the defaults.
@@ -107,7 +107,7 @@ impl DependencyBuilder {
     }
 
     /// Allows at most `attempts` in flight, over all hosts together. A call beyond that fails at once
-    /// with [`ErrorKind::OverLimit`](crate::ErrorKind::OverLimit).
+    /// with [`ErrorKind::OverLimit`](crate::ErrorKind::OverLimit), unless it is [patient](Self::patient).
     ///
     /// A successful HTTP or gRPC response keeps its place until its body ends or is dropped, as it keeps
     /// its connection. So read each response before you wait for more calls. A body that states a length
@@ -144,7 +144,36 @@ impl DependencyBuilder {
         self
     }
 
-    /// Gives each host its own breaker, adaptive limit and shared pause. Use this for one client that
+    /// Keeps attempts within the dependency's quota. See [`Pacing`]. It includes a shared pause, so it is
+    /// an error to set both.
+    pub fn pacing(mut self, pacing: Pacing) -> Self {
+        self.draft.settings.pacing = Some(pacing);
+        self
+    }
+
+    /// Makes every call wait until its [deadline](Self::deadline) where it would otherwise be refused.
+    /// Use this for batch jobs and command-line tools, with a deadline that is long enough. It also turns
+    /// on [`Pacing::default`], unless the dependency has a pacing or a shared pause.
+    ///
+    /// | a patient call that meets | does this |
+    /// |---|---|
+    /// | a limit on attempts in flight, a pause or a quota | It waits, in order of arrival. Past 100,000 waiting calls it fails with `OverLimit`. |
+    /// | an outage: ten different calls have failed in a row, or the breaker is open | It waits, unless its route has not failed. The waiting calls take turns as probes, at most three a second. |
+    /// | a spent retry budget | It waits. Ten such retries a second are sent. |
+    /// | a hint that is longer than `max_hint` | It waits, if that fits its deadline. |
+    ///
+    /// A failure uses up one of the call's [attempts](Self::attempts) only if other calls are
+    /// succeeding. So an item that always fails ends as usual among others, but alone it cannot be told
+    /// from an outage, and is tried about once a second until its deadline. A throttled attempt does not
+    /// count, unless pacing is on and the call has been throttled ten times among others' successes.
+    ///
+    /// Patience does not change which failures are worth retrying, or which requests are safe to repeat.
+    pub fn patient(mut self) -> Self {
+        self.draft.settings.patient = true;
+        self
+    }
+
+    /// Gives each host its own breaker, adaptive limit, pacing and pause. Use this for one client that
     /// calls many hosts. The host and port come from the request's URI, and
     /// [`CircuitBreaker::scope`] finds a host's breaker by the name `"host:port"`.
     ///

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use stormbreak_core::internal::{Local, RequestOptions};
 
+use crate::patience::AllLines;
 use crate::preset::{Controls, controls};
 use crate::telemetry::Telemetry;
 use crate::update::Live;
 use crate::{
     BreakerState, CircuitBreaker, DependencyBuilder, DependencyLayer, Generic, Hedging,
-    IdempotencyKeyLayer, InFlightLimit, JitterBackoff, RetryBudget, SharedPause, Snapshot,
+    IdempotencyKeyLayer, InFlightLimit, JitterBackoff, Pacing, RetryBudget, SharedPause, Snapshot,
 };
 
 /// The settings and the state for one service that you call. It applies every control in the right
-/// order: idempotency key, deadline, retry budget, backoff, shared pause, circuit breaker, limit and
+/// order: idempotency key, deadline, retry budget, backoff, pacing or pause, circuit breaker, limit and
 /// attempt timeout.
 ///
 /// It is cheap to clone. Every clone, and every service made from it, shares the same settings, budget,
@@ -38,6 +39,8 @@ use crate::{
 /// | [`max_in_flight`](DependencyBuilder::max_in_flight) | none |
 /// | [`hedging`](DependencyBuilder::hedging) | off |
 /// | [`shared_pause`](DependencyBuilder::shared_pause) | off |
+/// | [`pacing`](DependencyBuilder::pacing) | off, unless it is patient |
+/// | [`patient`](DependencyBuilder::patient) | off |
 /// | [`idempotency_keys`](DependencyBuilder::idempotency_keys) | off: writes are not repeated |
 #[derive(Clone)]
 pub struct Dependency(pub(crate) Arc<Live>);
@@ -50,6 +53,7 @@ pub(crate) struct Shared {
     pub(crate) breaker: CircuitBreaker,
     pub(crate) limit: InFlightLimit,
     pub(crate) controls: Controls,
+    pub(crate) lines: Arc<AllLines>,
     pub(crate) telemetry: Arc<Telemetry>,
 }
 
@@ -63,6 +67,10 @@ pub struct Settings {
     pub(crate) keys: Option<IdempotencyKeyLayer>,
     pub(crate) hedging: Option<Hedging>,
     pub(crate) pause: Option<SharedPause>,
+    pub(crate) pacing: Option<Pacing>,
+    /// The pacing that being patient turns on.
+    pub(crate) default_pacing: Pacing,
+    pub(crate) patient: bool,
     pub(crate) per_host: bool,
     pub(crate) external: bool,
     pub(crate) long_streams: bool,
@@ -82,6 +90,17 @@ impl Settings {
     }
 }
 
+impl Settings {
+    pub(crate) fn pacing(&self) -> Option<&Pacing> {
+        let is_implied = self.patient && self.pause.is_none();
+        self.pacing.as_ref().or(is_implied.then_some(&self.default_pacing))
+    }
+
+    pub(crate) fn pause(&self) -> Option<&SharedPause> {
+        self.pacing().map(Pacing::pause).or(self.pause.as_ref())
+    }
+}
+
 impl Shared {
     pub(crate) fn new(
         settings: Settings,
@@ -91,8 +110,10 @@ impl Shared {
         limit: InFlightLimit,
         telemetry: Arc<Telemetry>,
     ) -> Self {
+        let lines = Arc::new(AllLines::default());
         Self {
-            controls: controls(settings.pause.as_ref(), &breaker, &limit),
+            controls: controls(&settings, &breaker, &limit, &lines),
+            lines,
             settings,
             backoff,
             budget,
@@ -105,7 +126,8 @@ impl Shared {
     /// The next version, which has other settings and the same state.
     pub(crate) fn with_settings(&self, settings: Settings, backoff: JitterBackoff) -> Self {
         Self {
-            controls: controls(settings.pause.as_ref(), &self.breaker, &self.limit),
+            controls: controls(&settings, &self.breaker, &self.limit, &self.lines),
+            lines: self.lines.clone(),
             settings,
             backoff,
             budget: self.budget.clone(),
@@ -194,9 +216,14 @@ impl Dependency {
         &self.0.first.limit
     }
 
-    /// The shared pause that it has now, if any.
+    /// The pacing that it has now, if any.
+    pub fn pacing(&self) -> Option<Pacing> {
+        self.0.current().settings.pacing().cloned()
+    }
+
+    /// The shared pause that it has now, if any. Pacing includes one.
     pub fn shared_pause(&self) -> Option<SharedPause> {
-        self.0.current().settings.pause.clone()
+        self.0.current().settings.pause().cloned()
     }
 
     /// Whether the dependency is known to be unavailable: its breaker is open, probing or forced open,
@@ -239,6 +266,8 @@ impl fmt::Debug for Dependency {
             .field("adaptive_limit", &limit.is_adaptive())
             .field("hedging", &settings.hedging)
             .field("shared_pause", &settings.pause)
+            .field("pacing", &settings.pacing())
+            .field("patient", &settings.patient)
             .field("idempotency_keys", &settings.keys)
             .field("external", &settings.external)
             .field("long_streams", &settings.long_streams)

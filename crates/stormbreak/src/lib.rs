@@ -38,6 +38,7 @@
 //! | [`RetryBudgetLayer`] | keeps retries to a share of all calls |
 //! | [`JitterBackoffLayer`] | retries after a random wait, and can hedge a slow attempt |
 //! | [`SharedPauseLayer`] | holds back every call after a rate limit |
+//! | [`PacingLayer`] | keeps to a quota, and includes that pause |
 //! | [`CircuitBreakerLayer`] | stops traffic to a dependency that is down |
 //! | [`InFlightLimitLayer`] | keeps an overloaded dependency's queue short |
 //!
@@ -66,6 +67,7 @@
 pub mod attempts;
 mod builder;
 mod dependency;
+mod patience;
 mod preset;
 mod protocol;
 #[cfg(feature = "reqwest")]
@@ -107,7 +109,7 @@ pub use stormbreak_fault as fault;
 pub use stormbreak_http as http;
 pub use stormbreak_idempotency::{self as idempotency, IdempotencyKeyLayer};
 pub use stormbreak_limit::{self as limit, InFlightLimit, InFlightLimitLayer};
-pub use stormbreak_pause::{self as pause, SharedPause, SharedPauseLayer};
+pub use stormbreak_pause::{self as pause, Pacing, PacingLayer, SharedPause, SharedPauseLayer};
 pub use stormbreak_redelivery::{self as redelivery, RedeliveryLayer};
 #[cfg(feature = "shed")]
 pub use stormbreak_shed::{self as shed, ShedLayer};

@@ -93,3 +93,20 @@ async fn with_the_switch_a_write_is_retried_after_a_rate_limit_and_not_after_una
         assert_eq!(Kind::Unary.ending(&client).await, expected);
     }
 }
+
+#[tokio::test]
+async fn patient_calls_wait_for_the_limit_and_outlast_an_outage_and_a_rate_limit() {
+    let peer = Script::new(|number| async move {
+        match number {
+            0..5 => Err(Status::unavailable("down")),
+            25 => Err(with_retry_info(Code::ResourceExhausted, 20)),
+            _ => Ok(()),
+        }
+    })
+    .serve();
+    let client = reader(quick().patient().deadline(ms(120_000)).max_in_flight(2), &peer.url);
+    let calls = (0..30).map(|_| Kind::Unary.ending(&client));
+    let endings = futures_util::future::join_all(calls).await;
+    assert!(endings.iter().all(|ending| ending.0 == Code::Ok), "{endings:?}");
+    assert_eq!(endings.iter().map(|ending| ending.1).sum::<u32>(), 36);
+}

@@ -1,6 +1,7 @@
 //! reqwest's client against real servers on loopback.
 
 mod middleware;
+mod patience;
 mod streams;
 
 use std::convert::Infallible;

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use stormbreak::{
-    CircuitBreaker, DependencySettings, Hedging, IdempotencyKeyLayer, JitterBackoff, RetryBudget,
-    SharedPause,
+    CircuitBreaker, DependencySettings, Hedging, IdempotencyKeyLayer, JitterBackoff, Pacing,
+    RetryBudget, SharedPause,
 };
 use stormbreak_tests::ms;
 
@@ -85,6 +85,18 @@ fn debug_shows_every_setting() {
     ] {
         assert!(shown.contains(part), "{part} is not in {shown}");
     }
+}
+
+#[test]
+fn patience_and_pacing_have_keys() {
+    let text = "patient = true\n[pacing]\nrequests = { amount = 500, per = '1m' }\n\
+        cost = { amount = 9000, per = '1s' }\nmax_pause = '30s'\nmax_waiting = 7\nmax_scopes = 8";
+    let pacing = Pacing::builder().requests(500, ms(60_000)).cost(9000, ms(1000));
+    let pacing = pacing.max_pause(ms(30_000)).max_waiting(7).max_scopes(8).build().unwrap();
+    assert_eq!(from_file(text), built(peer().patient().pacing(pacing)));
+    assert_eq!(from_file("pacing = true"), built(peer().pacing(Pacing::default())));
+    assert_ne!(from_file("pacing = true"), from_file("patient = true"));
+    assert_eq!(settings(&toml::to_string(&settings(text)).unwrap()), settings(text));
 }
 
 #[test]
@@ -213,6 +225,8 @@ fn value_out_of_range_is_named_by_its_whole_key() {
         "breaker.max_open_for = '1ms'",
         "shared_pause.max_pause = '0s'",
         "shared_pause.max_scopes = 0",
+        "pacing.requests = { amount = 0, per = '1s' }",
+        "pacing.cost = { amount = 5 }",
         "idempotency_keys.header = 'two words'",
     ] {
         let error = peer().settings(settings(line)).build().unwrap_err();

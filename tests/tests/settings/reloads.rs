@@ -62,6 +62,16 @@ async fn reload_keeps_a_pause_that_is_on_unless_its_settings_change() {
     assert_eq!(dependency.shared_pause().unwrap().remaining(), None);
 }
 
+#[tokio::test(start_paused = true)]
+async fn reload_keeps_what_pacing_has_learned() {
+    for file in ["patient = true", "pacing.requests = { amount = 5, per = '1s' }"] {
+        let dependency = peer().never_retry().settings(settings(file)).build().unwrap();
+        fail_with(&dependency, Outcome::throttled().retry_after(ms(5000))).await;
+        dependency.reload(&settings(&format!("{file}\ndeadline = '1s'"))).unwrap();
+        assert_eq!(dependency.pacing().unwrap().pause().remaining(), Some(ms(5000)), "{file}");
+    }
+}
+
 #[test]
 fn switch_that_is_true_keeps_the_details_that_the_code_gave() {
     let in_code = || peer().hedging(Hedging::after(ms(40)));

@@ -25,7 +25,7 @@ fn update_sets_what_the_builders_method_of_that_name_sets() {
     let update = update.max_in_flight(Some(4)).adaptive_limit(false).breaker_per_host(true);
     let update = update.hedging(Some(Hedging::at_p95())).shared_pause(Some(SharedPause::default()));
     let update = update.idempotency_keys(Some(IdempotencyKeyLayer::new()));
-    let update = update.idle_timeout(ms(30)).retry_refused_writes(true);
+    let update = update.idle_timeout(ms(30)).retry_refused_writes(true).patient(true);
     update.external(true).long_streams(true).apply().unwrap();
 
     let expected = peer()
@@ -43,6 +43,7 @@ fn update_sets_what_the_builders_method_of_that_name_sets() {
         .idempotency_keys()
         .idle_timeout(ms(30))
         .retry_refused_writes()
+        .patient()
         .external()
         .long_streams();
     assert_eq!(shown(&dependency), built(expected));

@@ -195,19 +195,19 @@ async fn attempt_in_flight_is_not_hedged_during_a_pause() {
 /// The hint that a server gives when its lockout has this many milliseconds left.
 type Hint = fn(u64) -> u64;
 
-/// Makes a call every `gap` milliseconds for 12 s, to a server that locks the caller out from the 2nd
-/// second to the 8th. Returns the share of calls that succeeded, and when each attempt arrived.
-async fn lockout(place: Option<Stack>, gap: u64, hint: Hint) -> (f64, Vec<u64>) {
+/// Makes a call every `gap` milliseconds, to a server that locks the caller out from the 2nd second until
+/// `ends`, and for 4 s more. Returns the share of calls that succeeded, and when each attempt arrived.
+async fn lockout(place: Option<Stack>, gap: u64, ends: u64, hint: Hint) -> (f64, Vec<u64>) {
     let (start, arrivals) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
     let noted = arrivals.clone();
     let backend = Backend::new(move |_| {
         let at = start.elapsed().as_millis() as u64;
         noted.lock().unwrap().push(at);
-        (20, if (2000..8000).contains(&at) { limited(hint(8000 - at)) } else { GOOD })
+        (20, if (2000..ends).contains(&at) { limited(hint(ends - at)) } else { GOOD })
     });
     let client = client(&Setup::new(gap), place, &seeded(gap), backend);
     let mut calls = Vec::new();
-    for _ in 0..12_000 / gap {
+    for _ in 0..(ends + 4000) / gap {
         calls.push(tokio::spawn(client.clone().oneshot(())));
         sleep(ms(gap)).await;
     }
@@ -226,19 +226,40 @@ async fn lockout_gets_few_attempts_and_the_release_is_spread_out() {
     ];
     for (place, gap) in PLACES.into_iter().zip([10, 4, 10, 25]) {
         for (name, hint) in hints {
-            let (succeeded, arrivals) = lockout(place, gap, hint).await;
+            let (succeeded, arrivals) = lockout(place, gap, 8000, hint).await;
             let between =
                 |from, to| arrivals.iter().filter(|at| (from..to).contains(*at)).count() as f64;
             let held_back = (6000 / gap) as f64;
             let sent = between(2000, 8000) / held_back;
-            let busiest =
-                arrivals.iter().map(|&at| between(at, at + 100)).fold(0.0, f64::max) / held_back;
+            let busiest = |span: u64| {
+                let most = arrivals.iter().map(|&at| between(at, at + span)).fold(0.0, f64::max);
+                most * gap as f64 / span as f64
+            };
+            let (second, tenth) = (busiest(1000), busiest(100));
             let figures = format!(
-                "{place:?}, {gap} ms, {name}: {sent:.3} sent, {succeeded:.3} succeeded, {busiest:.3} in 100 ms"
+                "{place:?}, {gap} ms, {name}: {sent:.3} sent, {succeeded:.3} succeeded, \
+                 {second:.2}x in the busiest second, {tenth:.2}x in 100 ms"
             );
             println!("{figures}");
-            assert!(sent <= 0.05 && succeeded >= 0.98 && busiest <= 0.125, "{figures}");
+            assert!(
+                sent <= 0.05 && succeeded >= 0.98 && second <= 1.15 && tenth <= 1.5,
+                "{figures}"
+            );
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn lockout_that_outlasts_the_deadline_ends_in_no_burst_and_costs_no_later_call() {
+    for (ends, hint) in [(11_500, (|left| left) as Hint), (22_000, |left| left), (22_000, |_| 1000)]
+    {
+        let (succeeded, arrivals) = lockout(None, 10, ends, hint).await;
+        let in_second =
+            |from: &u64| arrivals.iter().filter(|at| (*from..from + 1000).contains(at)).count();
+        let busiest = arrivals.iter().map(in_second).max().unwrap();
+        // With no pause, only the 600 calls before and after the lockout would succeed.
+        let successes = succeeded * (ends + 4000) as f64 / 10.0;
+        assert!(busiest <= 115 && successes >= 1200.0, "{ends}: {busiest}, {successes}");
     }
 }
 

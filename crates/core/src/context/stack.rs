@@ -30,6 +30,8 @@ pub struct Stack {
     pub last_cause: Option<Cause>,
     /// The route of the loop's call.
     pub route: Route,
+    /// What the loop's call says that an attempt costs.
+    pub cost: u32,
     /// The loop is a `Dependency`, so a call made inside its attempt is to another dependency.
     pub is_complete: bool,
     /// See [`BudgetLink`].
@@ -49,6 +51,7 @@ impl Stack {
         attempt: 0,
         last_cause: None,
         route: Route::DEFAULT,
+        cost: 0,
         is_complete: false,
         budget: BudgetLink::None,
         observer: None,

@@ -125,7 +125,7 @@ impl<A: Control, B: Control> Control for (A, B) {
 
 /// Gets a permit from `control` unless one is `held`, and asks for its turn.
 #[inline]
-pub(crate) fn ask<K: Control>(
+pub fn ask<K: Control>(
     control: &K,
     held: &mut Option<K::Permit>,
     attempt: &AttemptStart,

@@ -14,6 +14,8 @@ pub struct AttemptStart {
     caller_attempt: u32,
     last_cause: Option<Cause>,
     priority: Priority,
+    cost: u32,
+    pub(crate) patient_since: Option<Time>,
     has_waited: bool,
 }
 
@@ -34,6 +36,8 @@ impl AttemptStart {
             caller_attempt: inherited.caller_attempt,
             last_cause: stack.last_cause,
             priority: inherited.priority,
+            cost: stack.cost,
+            patient_since: None,
             has_waited: heard.inner_calls.waited,
         }
     }
@@ -72,6 +76,26 @@ impl AttemptStart {
     #[inline]
     pub fn has_waited(&self) -> bool {
         self.has_waited
+    }
+
+    /// What the call has said that the attempt costs, with [`Overrides::cost`](crate::Overrides::cost).
+    #[inline]
+    pub fn cost(&self) -> u32 {
+        self.cost
+    }
+
+    /// Whether the attempt is first in a `Dependency`'s line of patient calls. If the breaker or the
+    /// limit refuses it, it asks again. This is false for the layers below that dependency.
+    #[inline]
+    pub fn is_patient(&self) -> bool {
+        self.patient_since.is_some()
+    }
+
+    /// When the call was made, if it [is patient](Self::is_patient).
+    #[doc(hidden)]
+    #[inline]
+    pub fn patient_since(&self) -> Option<Time> {
+        self.patient_since
     }
 
     /// The kind of request. It is the default route unless a retry loop above has read the request.

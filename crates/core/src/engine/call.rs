@@ -9,6 +9,7 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use super::patience::{Excuse, Patience};
 use super::policy::{Policy, RateLimitWait};
 use crate::attempt::{Attempt, Ended, Terms};
 use crate::budget::{Budget, Grant};
@@ -31,6 +32,8 @@ use crate::{Cause, ErrorKind, Outcome, Replay, Report, Route, StopReason};
 pub const TIMER_TICK: u64 = 1_000_000;
 /// The most times that one call resends a request that the server declined without processing it.
 const MAX_RESENDS: u8 = 5;
+/// A patient call stops retrying its excused failures this many nanoseconds before its deadline.
+const LEAST_TIME_WHEN_EXCUSED: u64 = 100_000_000;
 
 type Pinned<'a, P, Req, F> = Pin<&'a mut Attempt<<P as Policy>::Control, Req, F>>;
 
@@ -43,6 +46,8 @@ pub struct Call<P, Saved> {
     /// The hop that the call was started under, which is the one that its failure marks.
     hop: Option<HopMark>,
     route: Route,
+    cost: u32,
+    patience: Option<Box<Patience>>,
     /// What the layers below are told that the settings allow an attempt, in nanoseconds.
     allowed_below: u64,
     /// When a deadline layer above will drop the call.
@@ -162,6 +167,8 @@ impl<P: Policy, Saved> Call<P, Saved> {
                 0
             },
             timer_at: above.timer_at,
+            cost: options.cost,
+            patience: (options.patient && policy.other_calls().is_some()).then(Box::default),
             route: options.route.unwrap_or_else(|| replay.route(request)),
             is_safe: options.safe || replay.is_safe(request),
             saved: (!retries_disabled || replay.always_saves())
@@ -217,15 +224,19 @@ impl<P: Policy, Saved> Call<P, Saved> {
             attempt: self.attempts.max(self.outer_attempt),
             last_cause: self.last_cause,
             route: self.route,
+            cost: self.cost,
             is_complete: times.is_some(),
             budget: if self.wants_budget { BudgetLink::Wanted } else { BudgetLink::None },
             ..Stack::NONE
         };
+        // A hedge is of use only at once. It is the one later attempt that follows no failure.
+        let may_wait = self.attempts == 0 || self.last_cause.is_some();
+        let is_patient = may_wait && self.patience.is_some();
         let terms = Terms {
             timeout: times.map_or(u64::MAX, |times| times.attempt_timeout),
             allowed: self.limit.allowed,
-            // A hedge is of use only at once. It is the one later attempt that follows no failure.
-            may_wait: self.attempts == 0 || self.last_cause.is_some(),
+            may_wait,
+            patient_since: is_patient.then_some(self.limit.started),
             must_be_sent: times.is_none() && self.attempts == 0 && self.resends == 0,
         };
         (OwnFrame::new(inherited, self.hop.clone(), stack), terms)
@@ -366,6 +377,9 @@ impl<P: Policy, Saved> Call<P, Saved> {
 
         self.record(attempt.as_mut(), end);
         self.note_failure(&attempt, verdict.marked);
+        if let Some((patience, others)) = self.patience.as_mut().zip(self.policy.other_calls()) {
+            patience.note_failure(others, &end, now);
+        }
         self.hint_ends = self.hint_ends.max(now.plus(verdict.hint));
         if is_hedged {
             return Next::AwaitOther;
@@ -419,6 +433,11 @@ impl<P: Policy, Saved> Call<P, Saved> {
         // The hint may have come with the other attempt of a hedged call.
         let hint = verdict.hint.max(self.hint_ends.since(now));
 
+        let is_patient = self.patience.is_some();
+        let (excused, excuse) =
+            self.patience.as_ref().map_or((0, None), |it| (it.excused, it.excuse));
+        let used = self.attempts.saturating_sub(excused);
+
         stop_if(!verdict.transient, StopReason::Final)?;
         // The inner service passed on the refusal of a call that it made.
         if let Some(rule) = verdict.rejected.map(ErrorKind::rule) {
@@ -426,21 +445,24 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
         stop_if(self.retries_disabled, StopReason::Disabled)?;
         stop_if(rules.resets_only && !verdict.reset, StopReason::Disabled)?;
-        stop_if(self.attempts >= rules.attempts, StopReason::OutOfAttempts)?;
+        stop_if(used >= rules.attempts, StopReason::OutOfAttempts)?;
         stop_if(self.marked_below || self.inherited.forbids_retries(), StopReason::OtherHop)?;
         let had_no_effect = verdict.never_sent || verdict.refused && rules.retries_refused_writes;
         stop_if(!self.is_safe && !had_no_effect, StopReason::Unsafe)?;
         let can_restore = self.saved.as_ref().is_some_and(|saved| replay.can_restore(saved));
         stop_if(!can_restore, StopReason::NotReplayable)?;
-        stop_if(hint > rules.max_hint, StopReason::HintTooLong)?;
+        stop_if(hint > rules.max_hint && !is_patient, StopReason::HintTooLong)?;
         let hint_fits = !has_deadline || left > hint.saturating_add(TIMER_TICK);
         stop_if(!hint_fits, StopReason::Deadline)?;
         // After a timeout, retry only if the time left is at least a quarter of what that attempt took.
         let timed_out = verdict.health == Health::TimedOut || verdict.rejected.is_some();
         stop_if(timed_out && left < now.since(limit.started) / 4, StopReason::Deadline)?;
-        stop_if(self.circuit_open, StopReason::CircuitOpen)?;
+        // Its caller is better off with the last failure than with an attempt that the deadline cuts off.
+        stop_if(excuse.is_some() && left < LEAST_TIME_WHEN_EXCUSED, StopReason::Deadline)?;
+        stop_if(self.circuit_open && !is_patient, StopReason::CircuitOpen)?;
 
-        let hint = hint.max(self.least_wait(&verdict).min(left / 2));
+        let is_paced = excuse == Some(Excuse::Throttled { is_paced: true });
+        let hint = if is_paced { hint } else { hint.max(self.least_wait(&verdict).min(left / 2)) };
 
         // The budget's delay may use half of the remaining time, and the backoff half of what is left
         // after that.
@@ -450,18 +472,31 @@ impl<P: Policy, Saved> Call<P, Saved> {
         let may_be_queued = timed_out && !verdict.never_sent && !limit.is_nearly_over_at(now);
         let ask = if may_be_queued { Budget::grant_after_timeout } else { Budget::grant };
         self.has_asked_for_retry |= !is_earned;
-        let grant = if is_earned {
-            None
+        let grant = if !is_earned && excuse.is_none_or(Excuse::needs_budget) {
+            self.ask_budget(|budget| ask(budget, now, longest_delay))
         } else {
-            self.ask_budget(|budget| ask(budget, now, longest_delay))?
+            Ok(None)
+        };
+        let (delay, grant) = match (grant, self.policy.other_calls().filter(|_| is_patient)) {
+            (Ok(grant), _) => (grant.as_deref().map_or(0, Grant::delay), grant),
+            (Err(stop), Some(others)) => {
+                (others.spare_retry(now, half_after(hint)).ok_or(stop)?, None)
+            }
+            (Err(stop), None) => return Err(stop),
         };
         // This comes last because it cuts off the failed attempt's request body, and the caller may
         // yet be given that attempt's response.
         let request = self.restore(replay).ok_or(StopReason::NotReplayable)?;
 
-        let earliest = hint.saturating_add(grant.as_deref().map_or(0, Grant::delay));
-        let backoff = self.policy.draw_backoff(self.attempts - 1, half_after(earliest));
-        let wait = earliest.saturating_add(backoff);
+        let earliest = hint.saturating_add(delay);
+        let most_doublings = excuse.map_or(Some(used.saturating_sub(1)), Excuse::most_doublings);
+        let backoff = most_doublings.map_or(0, |most| {
+            self.policy.draw_backoff(most.min(self.attempts - 1), half_after(earliest))
+        });
+        // A retry that failed before any other call could succeed would be excused, and so be wasted.
+        let others = self.policy.other_calls().filter(|_| is_patient && excuse.is_none());
+        let to_hear = others.map_or(0, |others| others.time_to_hear().min(half_after(earliest)));
+        let wait = earliest.saturating_add(backoff.max(to_hear));
         self.grant = grant;
         self.policy.observe(Decision::Retrying {
             retry: self.attempts,

@@ -2,4 +2,5 @@
 //! no timer and is given the time.
 
 pub(crate) mod call;
+pub(crate) mod patience;
 pub(crate) mod policy;

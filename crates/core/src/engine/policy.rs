@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use super::patience::OtherCalls;
 use crate::budget::Budget;
 use crate::control::Control;
 use crate::decision::Decision;
@@ -20,6 +21,10 @@ pub trait Policy {
     fn budget(&self, has_retried: bool) -> Option<Budget>;
     /// Tells its own budget that a call has succeeded, more cheaply than [`budget`](Self::budget) can.
     fn call_succeeded(&self) {}
+    /// What a patient call needs, if calls can be patient.
+    fn other_calls(&self) -> Option<&dyn OtherCalls> {
+        None
+    }
     /// When to hedge, if hedging is on.
     fn hedger(&self) -> Option<&dyn Hedger>;
     /// Which retries are allowed.

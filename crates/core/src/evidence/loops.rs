@@ -74,7 +74,8 @@ impl WaitingRoom {
         attempt: &AttemptStart,
         rejection: Rejection,
     ) -> Turn {
-        if waiter.is_none() && self.may_wait(attempt) {
+        // A patient call has a place in its own line, and its refusals cause no further calls.
+        if waiter.is_none() && !attempt.is_patient() && self.may_wait(attempt) {
             let deadline = attempt.may_wait_until().max(attempt.ends_at());
             // It gives up a little early, so that its caller learns why it was not sent.
             let most = deadline.since(attempt.now()) / 10 * 9;

@@ -2,6 +2,7 @@
 //!
 //! A value is split into *stripes*, and each thread writes to its own stripe.
 
+pub(crate) mod line;
 pub(crate) mod listeners;
 #[cfg(feature = "scopes")]
 pub(crate) mod scopes;

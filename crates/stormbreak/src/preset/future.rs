@@ -49,6 +49,7 @@ impl Unstarted {
             let (prepared, now) = (protocol.prepare(request, &shared.settings), Time::now());
             let mut options = options.and(prepared.options);
             options.long_stream |= shared.settings.long_streams;
+            options.patient |= shared.settings.patient;
             let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), &options, now);
 
             let caller_attempt = &mut frame.inherited.caller_attempt;

@@ -3,14 +3,16 @@
 use stormbreak_backoff::internal::log_decision;
 use stormbreak_breaker::internal::{BreakerControl, Circuit};
 use stormbreak_core::internal::{
-    Budget, Decision, Hedger, Local, Policy, RequestOptions, RetryRules, Striped, Time, TimeRules,
-    hash_host,
+    Budget, Decision, Hedger, Local, OtherCalls, Policy, RequestOptions, RetryRules, Striped, Time,
+    TimeRules, hash_host,
 };
 use stormbreak_limit::internal::Gate;
 use stormbreak_pause::internal::PauseControl;
 
-use crate::dependency::Shared;
+use crate::dependency::{Settings, Shared};
+use crate::patience::{AllLines, Patient};
 use crate::telemetry::InFlight;
+use crate::{CircuitBreaker, InFlightLimit, SharedPause};
 
 /// One call's view of its dependency. It keeps the settings that were in effect when it was made.
 pub(crate) struct DependencyPolicy {
@@ -29,8 +31,9 @@ struct Host {
 }
 
 /// The controls that can be kept for each host, in the order in which they are asked.
-pub(crate) type Controls =
-    (Option<Striped<PauseControl>>, (BreakerControl<Striped<Circuit>>, Striped<Gate>));
+type Chain = (Option<Striped<PauseControl>>, (BreakerControl<Striped<Circuit>>, Striped<Gate>));
+
+pub(crate) type Controls = Patient<Chain>;
 
 impl DependencyPolicy {
     /// Counts a call, and picks the controls of `host` if it has its own.
@@ -42,7 +45,10 @@ impl DependencyPolicy {
         now: Time,
     ) -> Self {
         let per_host = host.map(|host| {
-            Box::new(Host { hash: hash_host(host), controls: controls_of_host(&shared, host) })
+            Box::new(Host {
+                hash: hash_host(host),
+                controls: controls_of_host(&shared, host, options.patient),
+            })
         });
         let in_flight = (!options.is_resumed).then(|| {
             shared.budget.count_call(now);
@@ -54,17 +60,32 @@ impl DependencyPolicy {
 }
 
 pub(crate) fn controls(
-    pause: Option<&crate::SharedPause>,
-    breaker: &crate::CircuitBreaker,
-    limit: &crate::InFlightLimit,
+    settings: &Settings,
+    breaker: &CircuitBreaker,
+    limit: &InFlightLimit,
+    lines: &AllLines,
 ) -> Controls {
-    let breaker = BreakerControl(breaker.circuit().clone());
-    (pause.map(|pause| pause.control().clone()), (breaker, limit.gate().clone()))
+    Patient {
+        controls: chain(settings.pause(), breaker, limit),
+        lines: Some(lines.main.clone()),
+        shares_limit: false,
+        is_paced: settings.pacing().is_some(),
+    }
 }
 
-fn controls_of_host(shared: &Shared, host: &str) -> Controls {
-    let pause = shared.settings.pause.as_ref().map(|pause| pause.scope(host));
-    controls(pause.as_ref(), &shared.breaker.scope(host), &shared.limit.scope(host))
+fn controls_of_host(shared: &Shared, host: &str, is_patient: bool) -> Controls {
+    let pause = shared.settings.pause().map(|pause| pause.scope(host));
+    Patient {
+        controls: chain(pause.as_ref(), &shared.breaker.scope(host), &shared.limit.scope(host)),
+        lines: is_patient.then(|| shared.lines.of_host(host)),
+        shares_limit: shared.limit.max_in_flight().is_some(),
+        is_paced: shared.controls.is_paced,
+    }
+}
+
+fn chain(pause: Option<&SharedPause>, breaker: &CircuitBreaker, limit: &InFlightLimit) -> Chain {
+    let breaker = BreakerControl(breaker.circuit().clone());
+    (pause.map(|pause| pause.control().clone()), (breaker, limit.gate().clone()))
 }
 
 impl Policy for DependencyPolicy {
@@ -73,6 +94,10 @@ impl Policy for DependencyPolicy {
     #[inline]
     fn control(&self) -> &Controls {
         self.per_host.as_ref().map_or(&self.shared.controls, |host| &host.controls)
+    }
+
+    fn other_calls(&self) -> Option<&dyn OtherCalls> {
+        Some(self.control())
     }
 
     fn budget(&self, has_retried: bool) -> Option<Budget> {

@@ -7,11 +7,11 @@ use stormbreak_core::internal::nanos;
 use super::table::Table;
 use super::value::Switch;
 use super::{
-    BackoffTable, BreakerTable, BudgetTable, DependencySettings, HedgingTable, KeysTable,
-    PauseTable, StreakTable,
+    BackoffTable, BreakerTable, BudgetTable, CostTable, DependencySettings, HedgingTable,
+    KeysTable, PacingTable, PauseTable, RequestsTable, StreakTable,
 };
 use crate::update::{Baseline, Draft};
-use crate::{BuildError, Hedging, IdempotencyKeyLayer, JitterBackoff, SharedPause};
+use crate::{BuildError, Hedging, IdempotencyKeyLayer, JitterBackoff, Pacing, SharedPause};
 
 /// For each key that is present in `$table`, calls the builder's method of the same name.
 ///
@@ -40,6 +40,7 @@ impl DependencySettings {
         settings.per_host = self.breaker_per_host.unwrap_or(settings.per_host);
         settings.external = self.external.unwrap_or(settings.external);
         settings.long_streams = self.long_streams.unwrap_or(settings.long_streams);
+        settings.patient = self.patient.unwrap_or(settings.patient);
         *attempts = self.attempts.map(|attempts| attempts.0).or(*attempts);
         controls.max_in_flight = self.max_in_flight.map(|max| max.0).or(controls.max_in_flight);
         controls.adaptive_limit = self.adaptive_limit.or(controls.adaptive_limit);
@@ -59,6 +60,10 @@ impl DependencySettings {
         if let Some(Switch(table)) = &self.shared_pause {
             let pause = settings.pause.take().unwrap_or_default();
             settings.pause = table.as_ref().map(|table| table.apply_to(pause)).transpose()?;
+        }
+        if let Some(Switch(table)) = &self.pacing {
+            let pacing = settings.pacing.take().unwrap_or_default();
+            settings.pacing = table.as_ref().map(|table| table.apply_to(pacing)).transpose()?;
         }
         if let Some(Switch(table)) = &self.idempotency_keys {
             let keys = settings.keys.take().unwrap_or_default();
@@ -123,6 +128,24 @@ impl PauseTable {
         let changed = changed.build().map_err(Self::locate)?;
         // The program may have shared its own pause with other dependencies.
         Ok(if changed.has_settings_of(&pause) { pause } else { changed })
+    }
+}
+
+impl PacingTable {
+    fn apply_to(&self, pacing: Pacing) -> Result<Pacing, BuildError> {
+        let missing = |key| BuildError::new(key, "needs `amount` and `per`");
+        let mut changed = pacing.to_builder();
+        if let Some(RequestsTable { amount, per }) = self.requests {
+            let (amount, per) = amount.zip(per).ok_or_else(|| missing("pacing.requests"))?;
+            changed = changed.requests(amount, per.0);
+        }
+        if let Some(CostTable { amount, per }) = self.cost {
+            let (amount, per) = amount.zip(per).ok_or_else(|| missing("pacing.cost"))?;
+            changed = changed.cost(amount, per.0);
+        }
+        set_present!(changed, self: max_pause.0, max_waiting, max_scopes);
+        let changed = changed.build().map_err(Self::locate)?;
+        Ok(if changed.pause().has_settings_of(pacing.pause()) { pacing } else { changed })
     }
 }
 

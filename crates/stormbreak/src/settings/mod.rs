@@ -47,12 +47,13 @@ table! {
     /// | `deadline`, `attempt_timeout`, `idle_timeout` | a duration, or `"none"` |
     /// | `attempts` | a number, or `"once_on_reset"` |
     /// | `max_in_flight` | a number, or `"none"` |
-    /// | `adaptive_limit`, `breaker_per_host`, `external`, `long_streams`, `retry_refused_writes` | `true` or `false` |
+    /// | `adaptive_limit`, `breaker_per_host`, `external`, `long_streams`, `patient`, `retry_refused_writes` | `true` or `false` |
     /// | [`backoff`](crate::backoff::JitterBackoffBuilder) | a table: `base`, `cap`, `max_hint`, `rate_limit_wait` |
     /// | [`budget`](crate::budget::RetryBudgetBuilder) | a table: `ratio`, `window`, `floor`, `burst`, `max_delay` |
     /// | [`breaker`](crate::breaker::CircuitBreakerBuilder) | a table: `never_trip`, `window`, `max_scopes`, `failure_ratio`, `min_attempts`, `streak.failures`, `streak.lasting`, `open_for`, `max_open_for`, `ramp` |
     /// | [`hedging`](crate::Hedging) | `true`, `false`, or a table: `after` |
     /// | [`shared_pause`](crate::pause::SharedPauseBuilder) | `true`, `false`, or a table: `max_pause`, `max_waiting`, `max_scopes` |
+    /// | [`pacing`](crate::pause::PacingBuilder) | `true`, `false`, or a table: `requests.amount`, `requests.per`, `cost.amount`, `cost.per`, `max_pause`, `max_waiting`, `max_scopes` |
     /// | [`idempotency_keys`](crate::idempotency::IdempotencyKeyBuilder) | `true`, `false`, or a table: `header`, `quoted` |
     pub struct DependencySettings at "" {
         deadline: Timeout,
@@ -65,11 +66,13 @@ table! {
         external: bool,
         long_streams: bool,
         retry_refused_writes: bool,
+        patient: bool,
         backoff: BackoffTable,
         budget: BudgetTable,
         breaker: BreakerTable,
         hedging: Switch<HedgingTable>,
         shared_pause: Switch<PauseTable>,
+        pacing: Switch<PacingTable>,
         idempotency_keys: Switch<KeysTable>,
     }
 }
@@ -128,6 +131,30 @@ table! {
         max_pause: Time,
         max_waiting: usize,
         max_scopes: usize,
+    }
+}
+
+table! {
+    struct PacingTable at "pacing." {
+        max_pause: Time,
+        max_waiting: usize,
+        max_scopes: usize,
+        requests: RequestsTable,
+        cost: CostTable,
+    }
+}
+
+table! {
+    struct RequestsTable at "pacing.requests." {
+        amount: u64,
+        per: Time,
+    }
+}
+
+table! {
+    struct CostTable at "pacing.cost." {
+        amount: u64,
+        per: Time,
     }
 }
 

@@ -8,7 +8,7 @@ use stormbreak_budget::RetryBudgetBuilder;
 use stormbreak_core::internal::{nanos, require};
 
 use crate::dependency::{Settings, Shared};
-use crate::{BuildError, InFlightLimit, JitterBackoff};
+use crate::{BuildError, InFlightLimit, JitterBackoff, Pacing};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -50,6 +50,9 @@ impl Default for Draft {
                 keys: None,
                 hedging: None,
                 pause: None,
+                pacing: None,
+                default_pacing: Pacing::default(),
+                patient: false,
                 per_host: false,
                 external: false,
                 long_streams: false,
@@ -68,6 +71,8 @@ impl Draft {
         require(self.settings.deadline > 0, "deadline", "must be longer than zero")?;
         require(self.settings.attempt_timeout > 0, "attempt_timeout", "must be longer than zero")?;
         require(self.settings.idle_timeout != Some(0), "idle_timeout", "must be longer than zero")?;
+        let has_both = self.settings.pacing.is_some() && self.settings.pause.is_some();
+        require(!has_both, "pacing", "includes a shared pause, so `shared_pause` must be off")?;
         self.controls.check()?;
         let mut backoff = self.backoff.clone().into_builder();
         if let Some(is_on) = self.retry_refused_writes {

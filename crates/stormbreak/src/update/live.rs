@@ -107,11 +107,16 @@ fn load(latest: &ArcSwap<Striped<Shared>>) -> Local<Shared> {
     latest.load().local()
 }
 
-/// Keeps the old hedging and the old pause, with what they know, if their settings have not changed.
+/// Keeps the old hedging, pacing and pause, with what they know, if their settings have not changed.
 fn keep_learned_state(new: &mut Settings, old: &Settings) {
     let setting = |settings: &Settings| settings.hedging.as_ref().map(Hedging::fixed_delay);
     if setting(new) == setting(old) {
         new.hedging = old.hedging.clone();
+    }
+    if let (Some(new), Some(old)) = (&mut new.pacing, &old.pacing)
+        && new.pause().has_settings_of(old.pause())
+    {
+        *new = old.clone();
     }
     if let (Some(new), Some(old)) = (&mut new.pause, &old.pause)
         && new.has_settings_of(old)

@@ -10,7 +10,9 @@ use stormbreak_breaker::CircuitBreakerBuilder;
 use stormbreak_budget::RetryBudgetBuilder;
 use stormbreak_core::internal::nanos;
 
-use crate::{BuildError, Dependency, Hedging, IdempotencyKeyLayer, JitterBackoff, SharedPause};
+use crate::{
+    BuildError, Dependency, Hedging, IdempotencyKeyLayer, JitterBackoff, Pacing, SharedPause,
+};
 #[cfg(feature = "serde")]
 pub(crate) use draft::Baseline;
 pub(crate) use draft::{Attempts, Draft};
@@ -124,6 +126,17 @@ impl Update<'_> {
     /// settings, it keeps its own. Otherwise a pause in progress is forgotten, until the next hint.
     pub fn shared_pause(self, pause: Option<SharedPause>) -> Self {
         self.with(move |draft| draft.settings.pause = pause)
+    }
+
+    /// Sets the pacing, or turns it off. If the dependency already has one with the same settings, it
+    /// keeps its own, with what that has learned.
+    pub fn pacing(self, pacing: Option<Pacing>) -> Self {
+        self.with(move |draft| draft.settings.pacing = pacing)
+    }
+
+    /// Sets whether calls wait where they would otherwise be refused.
+    pub fn patient(self, is_on: bool) -> Self {
+        self.with(move |draft| draft.settings.patient = is_on)
     }
 
     /// Sets how writes get idempotency keys, or stops giving them keys.

@@ -1,0 +1,113 @@
+//! A line of attempts in which only the first asks for its turn.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+use std::time::Duration;
+
+use crate::control::Turn;
+use crate::time::{Time, nanos};
+
+/// Every attempt reports this often, so that the line can pass over a future that is no longer polled.
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// In a long line they report less often: one attempt in this time, between them.
+const REPORT_GAP: Duration = Duration::from_millis(1);
+
+/// Attempts that wait in order of arrival. Joining and leaving take O(log n), and wake at most one task.
+/// Clones share the line.
+#[derive(Clone, Debug, Default)]
+pub struct Line(Arc<Mutex<Places>>);
+
+#[derive(Debug, Default)]
+struct Places {
+    waiting: BTreeMap<Key, Entry>,
+    joined: u64,
+}
+
+/// When the attempt arrived, and a number that orders those that arrived together.
+type Key = (Time, u64);
+
+#[derive(Debug)]
+struct Entry {
+    waker: Waker,
+    /// It is passed over if it has not reported by then. It gets its place back when it does.
+    absent_at: Time,
+}
+
+/// A place in a [`Line`]. Dropping the first wakes the next.
+#[derive(Debug)]
+pub struct Place {
+    line: Line,
+    key: Key,
+}
+
+impl Line {
+    /// Takes a place behind all that arrived no later.
+    pub fn join(&self, arrived: Time) -> Place {
+        let mut places = self.lock();
+        places.joined += 1;
+        let key = (arrived, places.joined);
+        places.waiting.insert(key, Entry { waker: Waker::noop().clone(), absent_at: Time::NEVER });
+        Place { line: self.clone(), key }
+    }
+
+    /// How many are waiting.
+    pub fn count(&self) -> usize {
+        self.lock().waiting.len()
+    }
+
+    /// Has the first attempt ask for its turn again.
+    pub fn wake_first(&self) {
+        let first = self.lock().waiting.values().next().map(|entry| entry.waker.clone());
+        first.into_iter().for_each(Waker::wake);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Places> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Place {
+    /// The attempt's turn, which is `when_first` if nobody is ahead of it. `waker` is woken when it
+    /// becomes the first, and by [`Line::wake_first`].
+    pub fn turn(&self, waker: &Waker, now: Time, when_first: impl FnOnce() -> Turn) -> Turn {
+        let mut places = self.line.lock();
+        let count = u32::try_from(places.waiting.len()).unwrap_or(u32::MAX);
+        let report_in = REPORT_EVERY.max(REPORT_GAP * count);
+        let entry = Entry { waker: waker.clone(), absent_at: now.plus(nanos(report_in * 2)) };
+        // Dropping a waker can drop a task, and with it another place, so that waits for the unlock.
+        let (old, mut absent) = (places.waiting.insert(self.key, entry), Vec::new());
+        while let Some(first) = places.waiting.first_entry().filter(|it| it.get().absent_at < now) {
+            absent.push(first.remove());
+        }
+        let (is_first, has_new_first) = (places.starts_with(self.key), !absent.is_empty());
+        drop((places, old, absent));
+
+        if has_new_first && !is_first {
+            self.line.wake_first();
+        }
+        match if is_first { when_first() } else { Turn::WhenWoken } {
+            Turn::After(wait) => Turn::After(wait.min(report_in)),
+            Turn::WhenWoken => Turn::After(report_in),
+            turn => turn,
+        }
+    }
+}
+
+impl Places {
+    fn starts_with(&self, key: Key) -> bool {
+        self.waiting.keys().next() == Some(&key)
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut places = self.line.lock();
+        let was_first = places.starts_with(self.key);
+        let old = places.waiting.remove(&self.key);
+        drop((places, old));
+        if was_first {
+            self.line.wake_first();
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! How many attempts patient calls send while the dependency is failing. It reads no clock and takes no
+//! lock.
+//!
+//! The breaker waits a second for proof of an outage, because a call that it refuses is lost. A patient
+//! call loses nothing by waiting, so it is held back as soon as the run of failures is unlikely.
+
+use stormbreak_core::Route;
+use stormbreak_core::control::{AttemptEnd, Time};
+use stormbreak_core::evidence::{MILLISECOND, RouteTable, Run};
+
+/// The time between probes. Less finds the end of an outage sooner, and more sends less into it.
+const PROBE_GAP: u64 = 400 * MILLISECOND;
+/// The time between retries that the budget has refused. Only new calls fill the budget, and there are
+/// none while every worker waits for it.
+const SPARE_RETRY_GAP: u64 = 100 * MILLISECOND;
+
+/// The longest that a retry is put off to hear whether other calls succeed.
+const LONGEST_TO_HEAR: u64 = 1000 * MILLISECOND;
+
+#[derive(Debug, Default)]
+pub(super) struct Outage {
+    run: Run,
+    /// The routes that have failed in the run.
+    routes: RouteTable<()>,
+    /// When the newest success that was noted, and the newest failure, had been sent.
+    newest_success: u64,
+    newest_failure: u64,
+    /// A success that was sent from this time on is news. The very first is, for its latency.
+    wants_successes_from: u64,
+    success_took: u64,
+    next_probe: u64,
+    /// When the first probe was sent since the last failure.
+    awaited: Option<Time>,
+    /// About the longest that the latest failures took.
+    failures_took: u64,
+    next_spare_retry: u64,
+}
+
+impl Outage {
+    /// Notes an attempt that has not succeeded, and says whether its route is down.
+    pub(super) fn failed(&mut self, end: &AttemptEnd, is_first: bool, now: Time) -> bool {
+        let sent = end.sent_at();
+        self.newest_failure = self.newest_failure.max(sent.0);
+        self.wants_successes_from = self.wants_successes_from.min(sent.0);
+        if !end.is_failure() || !self.run.failed(sent, is_first, now) {
+            return false;
+        }
+        self.routes.entry(end.route());
+        self.failures_took = now.since(sent).max(self.failures_took / 8 * 7);
+        self.next_probe = now.plus(PROBE_GAP).0;
+        self.awaited = None;
+        self.run.is_unlikely()
+    }
+
+    pub(super) fn succeeded(&mut self, sent: Time, now: Time) {
+        self.success_took = now.since(sent);
+        self.newest_success = self.newest_success.max(sent.0);
+        let is_newest = sent.0 > self.newest_failure;
+        self.wants_successes_from = if is_newest { u64::MAX } else { sent.plus(1).0 };
+        self.run.was_up_at(sent);
+        if self.run.failures().is_none() {
+            self.routes.clear();
+            self.failures_took = 0;
+        }
+    }
+
+    pub(super) fn wants_successes_from(&self) -> Time {
+        Time(self.wants_successes_from)
+    }
+
+    pub(super) fn time_to_hear(&self) -> u64 {
+        self.success_took.saturating_mul(3).min(LONGEST_TO_HEAR)
+    }
+
+    pub(super) fn succeeded_since(&self, sent: Time) -> bool {
+        self.newest_success > sent.0
+    }
+
+    /// When the next probe may go, if `route` is down. A probe that far outlasts the failures is taken
+    /// for a slow success, so that recovery is as quick at any latency.
+    pub(super) fn next_probe(&mut self, route: Route, now: Time) -> Option<Time> {
+        let good_news_after = self.failures_took.saturating_mul(4).saturating_add(PROBE_GAP);
+        let is_back = self.awaited.is_some_and(|sent| now.since(sent) >= good_news_after);
+        let is_down = self.run.is_unlikely() && !is_back && self.routes.get(route).is_some();
+        is_down.then_some(Time(self.next_probe))
+    }
+
+    pub(super) fn probe_sent(&mut self, now: Time) {
+        self.next_probe = now.plus(PROBE_GAP).0;
+        self.awaited.get_or_insert(now);
+    }
+
+    /// Books the next free time for a retry, if it is at most `longest` away.
+    pub(super) fn spare_retry(&mut self, now: Time, longest: u64) -> Option<u64> {
+        let at = Time(self.next_spare_retry).max(now).plus(SPARE_RETRY_GAP);
+        let delay = Some(at.since(now)).filter(|delay| *delay <= longest)?;
+        self.next_spare_retry = at.0;
+        Some(delay)
+    }
+}
