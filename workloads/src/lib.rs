@@ -7,6 +7,7 @@
 
 mod arrivals;
 pub mod catalog;
+pub mod jobs;
 mod record;
 pub mod server;
 mod workload;
