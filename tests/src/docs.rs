@@ -14,9 +14,11 @@ macro_rules! pages {
 }
 
 pages! {
+    apis: "apis.md",
     architecture: "architecture.md",
     comparison: "comparison.md",
     controls: "controls.md",
+    downloads: "downloads.md",
     fallbacks: "fallbacks.md",
     fleet: "fleet.md",
     functions: "functions.md",

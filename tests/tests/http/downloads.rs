@@ -1,6 +1,7 @@
 //! Downloads that resume: the right bytes or an error, and never a mixture.
 
 use bytes::Bytes;
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use hyper_util::rt::TokioExecutor;
 use stormbreak::http::{DownloadBody, DownloadError, is_timeout};
 use stormbreak::{BreakerState, RetryBudget};
@@ -227,4 +228,26 @@ async fn only_a_get_is_resumed() {
     let (_, error) = read(response.into_body()).await;
     assert!(error.unwrap().to_string().contains("not a GET"));
     assert_eq!(upstream.attempts(), 1);
+}
+
+#[tokio::test]
+async fn thirty_patient_downloads_run_four_at_a_time_until_each_body_ends() {
+    let upstream = serving(200 * KIB, |_, _, part| part.cut_after(100 * KIB)).await;
+    let client = built(quick().patient().max_in_flight(4).deadline(ms(600_000)));
+    let bodies = (0..30).map(|_| client.download(get(&upstream.url)));
+    let mut bodies: FuturesUnordered<_> = bodies.collect();
+
+    let mut open = Vec::new();
+    for _ in 0..4 {
+        open.push(bodies.next().await.unwrap().unwrap());
+    }
+    assert!(tokio::time::timeout(ms(200), bodies.next()).await.is_err());
+    assert_eq!(upstream.attempts(), 4);
+
+    let all = stream::iter(open).chain(bodies.map(Result::unwrap));
+    all.for_each_concurrent(None, async |response| {
+        assert!(bytes_of(response.into_body()).await == file_bytes(200 * KIB));
+    })
+    .await;
+    assert_eq!(upstream.attempts(), 60);
 }

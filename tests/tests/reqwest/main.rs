@@ -1,5 +1,6 @@
 //! reqwest's client against real servers on loopback.
 
+mod language_model;
 mod middleware;
 mod patience;
 mod streams;
