@@ -60,6 +60,7 @@
 //! | call | `stormbreak.attempts`, `stormbreak.stop_reason` | the call's report |
 //! | both | `error.type` | the cause, if it failed or had an error status |
 //! | attempt | `stormbreak.attempt` | 1 for the first send, 2 for the next, and so on |
+//! | attempt | `stormbreak.replica` | the replica that a set has picked for it |
 //! | attempt | `server.address`, `server.port` | from the request's URI. A tonic client has them only if it is made with `with_origin` |
 //! | HTTP attempt | `http.request.method`, `http.response.status_code` | a method that is not a standard one is `_OTHER`, and is given in `http.request.method_original` |
 //! | HTTP attempt | `http.request.resend_count` | 1 for the first resend; absent on the first send |

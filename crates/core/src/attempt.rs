@@ -20,6 +20,7 @@ use crate::control::late::LateOutcome;
 use crate::control::{AttemptEnd, AttemptStart, Control, Turn};
 use crate::outcome::{Health, Verdict};
 use crate::rejection::deadline_exceeded;
+use crate::replica::ReplicaListener;
 use crate::time::{Time, TimeLimit, nanos};
 use crate::{ErrorKind, Outcome, Rejection};
 
@@ -261,20 +262,36 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
     /// Tells the control how the attempt ended. If that depends on the response's body, this returns what
     /// to tell.
     #[inline]
-    pub fn record(self: Pin<&mut Self>, control: &K, mut end: AttemptEnd) -> Option<LateOutcome> {
+    pub fn record(
+        mut self: Pin<&mut Self>,
+        control: &K,
+        mut end: AttemptEnd,
+    ) -> Option<LateOutcome> {
         // Time that a call made inside has spent waiting in this process is not the dependency's doing.
         let has_waited = self.has_waited_inside || self.heard().inner_calls.waited;
         if end.verdict.health == Health::TimedOut && has_waited {
             end.verdict.health = Health::Neutral;
         }
+        let replica = self.as_mut().tell_replica(&end);
         let this = self.project();
         *this.stage = Stage::Ended;
         let permit = this.permit.take()?;
         if end.verdict.health == Health::Deferred {
-            return Some(LateOutcome::new(control.record_headers(permit, &end)?, end));
+            let controls = control.record_headers(permit, &end);
+            let after_body = match replica {
+                Some(replica) => replica.after_body(controls),
+                None => controls?,
+            };
+            return Some(LateOutcome::new(after_body, end));
         }
         control.record(permit, &end);
         None
+    }
+
+    /// Tells the set of replicas below, if there is one, how the attempt ended.
+    #[inline]
+    pub(crate) fn tell_replica(self: Pin<&mut Self>, end: &AttemptEnd) -> Option<ReplicaListener> {
+        self.frame_mut().heard.replica.take().inspect(|replica| replica.tell(end))
     }
 
     /// Ends an attempt that was not sent or is no longer wanted, which is neutral for every control.
@@ -313,6 +330,11 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
     #[inline]
     pub fn set_counted(self: Pin<&mut Self>, is_counted: bool) -> bool {
         mem::replace(self.project().is_counted, is_counted)
+    }
+
+    /// Sets whether the attempt should go to a later tier of replicas than the one before it.
+    pub(crate) fn set_leaves_tier(&mut self, leaves_tier: bool) {
+        self.below.frame.stack.leaves_tier = leaves_tier;
     }
 
     /// Gives a control layer's attempt the context that the layer has captured at its first poll.

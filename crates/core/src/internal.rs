@@ -37,6 +37,7 @@ pub use crate::rejection::{
     OwnError, annotate_any, attempt_timed_out, classify_result, deadline_exceeded, find_rejection,
     rejection_verdict, went_silent,
 };
+pub use crate::replica::{Repeat, ReplicaListener, Went};
 pub use crate::report::report;
 pub use crate::route::hash_host;
 pub use crate::shared::line::{Line, Place};

@@ -122,7 +122,9 @@ impl Overrides {
         Self(self.0.and(other.0))
     }
 
-    #[doc(hidden)]
+    /// Says that the call is a write that your own idempotency key makes safe to repeat. Unlike a
+    /// [`safe`](Self::safe) call, it is not hedged, and it stays in the tier of replicas that may have
+    /// run it. An HTTP request whose key stormbreak adds or knows of needs no such mark.
     pub const fn keyed(self) -> Self {
         Self(RequestOptions { keyed: true, safe: true, ..self.0 })
     }

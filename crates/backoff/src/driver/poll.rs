@@ -187,7 +187,11 @@ where
             if hedge_at < wake_at {
                 let hedge =
                     self.state.call.start_hedge(messages.replay(), self.main.as_mut(), Time::now());
-                self.state.hedge = hedge.map(Box::pin);
+                if let Some(mut earlier) =
+                    hedge.and_then(|it| self.state.hedge.replace(Box::pin(it)))
+                {
+                    earlier.as_mut().release(self.state.call.policy.control());
+                }
             }
         }
         self.tell_above(self.state.call.progress());

@@ -100,6 +100,7 @@ impl CallSpans {
             server.address = server.map(|(host, _)| &**host),
             server.port = server.map(|&(_, port)| i64::from(port)),
             stormbreak.attempt = i64::from(self.attempts_sent),
+            stormbreak.replica = Empty,
             "error.type" = Empty,
         ))
     }

@@ -9,6 +9,7 @@ use pin_project::{pin_project, pinned_drop};
 use super::frame::{Frame, OwnFrame};
 use super::heard::{InnerCalls, OwnCall};
 use super::stack::Phase;
+use crate::replica::Went;
 
 /// The future of the service below a layer. It is made, polled and dropped in the layer's frame.
 #[pin_project(PinnedDrop)]
@@ -123,6 +124,10 @@ impl<F> Below<F> {
             above.heard.inner_calls.merge(inner_calls);
             if above.heard.budget.is_none() {
                 above.heard.budget = budget.take();
+            }
+            if heard.went.replica.is_some() {
+                above.heard.went = mem::replace(&mut heard.went, Went::NOWHERE);
+                mem::swap(&mut above.heard.replica, &mut heard.replica);
             }
             if *this.is_joined {
                 above.heard.own_call = heard.own_call;

@@ -1,6 +1,7 @@
 //! What a layer learns from the layers below it, beyond what their result says.
 
 use crate::budget::Budget;
+use crate::replica::{ReplicaListener, Went};
 use crate::shared::striped::Local;
 use crate::{ErrorKind, Report, StopReason};
 
@@ -13,6 +14,10 @@ pub struct Heard {
     pub inner_calls: InnerCalls,
     /// What a budget layer offers to a loop that wants one.
     pub budget: Option<Local<Budget>>,
+    /// Where a set of replicas has sent the attempt.
+    pub went: Went,
+    /// What to tell how the attempt ended at that replica.
+    pub replica: Option<ReplicaListener>,
 }
 
 /// What a layer tells the layers above it that work on the same call.
@@ -64,8 +69,13 @@ pub struct InnerCalls {
 
 impl Heard {
     /// Nothing has been said.
-    pub const NOTHING: Self =
-        Self { own_call: OwnCall::NOTHING, inner_calls: InnerCalls::NOTHING, budget: None };
+    pub const NOTHING: Self = Self {
+        own_call: OwnCall::NOTHING,
+        inner_calls: InnerCalls::NOTHING,
+        budget: None,
+        went: Went::NOWHERE,
+        replica: None,
+    };
 }
 
 impl OwnCall {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::budget::Budget;
 use crate::decision::Observer;
+use crate::replica::{Repeat, Tried};
 use crate::shared::striped::Local;
 use crate::time::Time;
 use crate::{Cause, Route};
@@ -32,6 +33,12 @@ pub struct Stack {
     pub route: Route,
     /// What the loop's call says that an attempt costs.
     pub cost: u32,
+    /// The replicas that the call's earlier attempts went to.
+    pub tried: Tried,
+    /// See [`Repeat`].
+    pub repeat: Repeat,
+    /// The attempt should go to a later tier than the one before it, if there is one.
+    pub leaves_tier: bool,
     /// The loop is a `Dependency`, so a call made inside its attempt is to another dependency.
     pub is_complete: bool,
     /// See [`BudgetLink`].
@@ -52,6 +59,9 @@ impl Stack {
         last_cause: None,
         route: Route::DEFAULT,
         cost: 0,
+        tried: Tried::NONE,
+        repeat: Repeat::Never,
+        leaves_tier: false,
         is_complete: false,
         budget: BudgetLink::None,
         observer: None,

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::context::frame::Frame;
 use crate::time::{Time, TimeLimit};
-use crate::{Cause, Priority, Route};
+use crate::{Cause, Priority, Route, Tried};
 
 /// An attempt that asks to be sent.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +17,7 @@ pub struct AttemptStart {
     cost: u32,
     pub(crate) patient_since: Option<Time>,
     has_waited: bool,
+    tried: Tried,
 }
 
 impl AttemptStart {
@@ -39,6 +40,7 @@ impl AttemptStart {
             cost: stack.cost,
             patient_since: None,
             has_waited: heard.inner_calls.waited,
+            tried: stack.tried,
         }
     }
 
@@ -119,6 +121,12 @@ impl AttemptStart {
     /// What went wrong with the call's latest attempt that has ended, if one has.
     pub fn last_cause(&self) -> Option<Cause> {
         self.last_cause
+    }
+
+    /// The replicas that the call has tried. An attempt that never left counts here, although it is
+    /// not among the [`earlier_attempts`](Self::earlier_attempts).
+    pub fn tried(&self) -> Tried {
+        self.tried
     }
 
     /// The retry number of the inbound request or the message that the call is made for, or 0 if that

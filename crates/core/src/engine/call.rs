@@ -23,6 +23,7 @@ use crate::cooperate::spend_budget;
 use crate::decision::Decision;
 use crate::outcome::{Health, Verdict};
 use crate::overrides::RequestOptions;
+use crate::replica::{Repeat, Tried};
 use crate::report::report;
 use crate::shared::striped::Local;
 use crate::time::{Time, TimeLimit};
@@ -30,7 +31,7 @@ use crate::{Cause, ErrorKind, Outcome, Replay, Report, Route, StopReason};
 
 /// tokio rounds a sleep up to this many nanoseconds.
 pub const TIMER_TICK: u64 = 1_000_000;
-/// The most times that one call resends a request that the server declined without processing it.
+/// The most times that one call resends a request that no server has processed.
 const MAX_RESENDS: u8 = 5;
 /// A patient call stops retrying its excused failures this many nanoseconds before its deadline.
 const LEAST_TIME_WHEN_EXCUSED: u64 = 100_000_000;
@@ -64,6 +65,8 @@ pub struct Call<P, Saved> {
     is_safe: bool,
     is_keyed: bool,
     may_hedge: bool,
+    /// A slow attempt may get a second one in a fallback tier, whether or not hedging is on.
+    may_fail_over: bool,
     retries_disabled: bool,
     long_stream: bool,
 
@@ -71,6 +74,9 @@ pub struct Call<P, Saved> {
     grant: Option<Box<Grant>>,
     has_asked_for_retry: bool,
     hedge_at: Time,
+    /// When the attempt in flight has used half of the time that it shares with a fallback tier.
+    fail_over_at: Time,
+    tried: Tried,
     /// The latest time until which a server has asked this call to wait.
     hint_ends: Time,
     attempts: u32,
@@ -184,11 +190,14 @@ impl<P: Policy, Saved> Call<P, Saved> {
             blames_caller,
             is_keyed: options.keyed,
             may_hedge,
+            may_fail_over: !options.no_hedge,
             retries_disabled,
             long_stream: options.long_stream,
             grant: None,
             has_asked_for_retry: false,
             hedge_at: Time::NEVER,
+            fail_over_at: Time::NEVER,
+            tried: Tried::NONE,
             hint_ends: Time(0),
             attempts: 0,
             attempts_observed: 0,
@@ -225,6 +234,15 @@ impl<P: Policy, Saved> Call<P, Saved> {
             last_cause: self.last_cause,
             route: self.route,
             cost: self.cost,
+            tried: self.tried,
+            repeat: match (self.is_keyed, self.may_be_running) {
+                (true, true) => Repeat::ByKeyAlreadySent,
+                (true, false) => Repeat::ByKey,
+                (false, _) if can_retry => Repeat::Anywhere,
+                (false, _) => Repeat::Never,
+            },
+            leaves_tier: self.last_cause == Some(Cause::Timeout)
+                || self.attempts > 0 && self.attempts == rules.attempts - 1,
             is_complete: times.is_some(),
             budget: if self.wants_budget { BudgetLink::Wanted } else { BudgetLink::None },
             ..Stack::NONE
@@ -245,6 +263,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
     /// Counts `attempt` as sent, unless it has been counted.
     #[inline]
     pub fn count<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>) {
+        self.note_replica(attempt.as_mut());
         if attempt.as_mut().set_counted(true) {
             return;
         }
@@ -265,8 +284,22 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
     }
 
+    /// Notes which replica `attempt` has gone to, if a set below has just said so.
+    #[inline]
+    fn note_replica<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>) {
+        let Some(replica) = attempt.as_mut().frame_mut().heard.went.replica.take() else { return };
+        self.tried.add(replica);
+        let may_fail_over = attempt.heard().went.has_fallback && self.may_fail_over && self.is_safe;
+        self.fail_over_at = if may_fail_over && self.limit.ends != Time::NEVER {
+            let sent_at = attempt.limit().started;
+            self.fail_over_at.min(sent_at.plus(self.limit.ends.since(sent_at) / 2))
+        } else {
+            Time::NEVER
+        };
+    }
+
     /// Decides whether to hedge the `first` attempt, now that [`hedge_at`](Self::hedge_at) has passed.
-    /// A call is hedged at most once.
+    /// A call is hedged at most once within a tier. A hedge in a fallback tier takes that one's place.
     #[cold]
     pub fn start_hedge<Req, F>(
         &mut self,
@@ -274,11 +307,16 @@ impl<P: Policy, Saved> Call<P, Saved> {
         mut first: Pinned<'_, P, Req, F>,
         now: Time,
     ) -> Option<Attempt<P::Control, Req, F>> {
+        let fails_over = self.fail_over_at <= self.hedge_at;
         self.hedge_at = Time::NEVER;
+        if fails_over {
+            (self.fail_over_at, self.may_fail_over) = (Time::NEVER, false);
+        }
         self.take_offered_budget(first.as_mut());
         let policy = &self.policy;
         let is_ours_to_retry = !self.retries_disabled
             && !policy.retry_rules().resets_only
+            && self.attempts < policy.retry_rules().attempts
             && !self.inherited.forbids_retries();
         let is_restricted =
             first.heard().own_call.blocks_hedges || policy.control().blocks_hedges(self.route);
@@ -287,13 +325,16 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
         let request = replay.duplicate(self.saved.as_mut()?)?;
         let grant = self.ask_budget(|budget| budget.grant(now, 0)).ok()?;
-        if !policy.hedger()?.take_hedge() {
+        if !fails_over && !policy.hedger()?.take_hedge() {
             return None;
         }
         let after = Duration::from_nanos(now.since(self.limit.started));
         policy.observe(Decision::Hedging { after });
         self.grant = grant;
-        Some(self.attempt(request))
+        self.may_be_running = true;
+        let mut hedge = self.attempt(request);
+        hedge.set_leaves_tier(fails_over);
+        Some(hedge)
     }
 
     /// Tells the controls how `attempt` ended, and decides what comes next. `clock` is not read for a
@@ -360,17 +401,24 @@ impl<P: Policy, Saved> Call<P, Saved> {
     ) -> Next<Req> {
         let AttemptEnd { limit, verdict, .. } = end;
         self.hedge_at = Time::NEVER;
+        if !is_hedged {
+            self.fail_over_at = Time::NEVER;
+        }
         self.last_cause = Some(status.unwrap_or(Cause::of(&verdict)));
         self.may_be_running |= verdict.may_be_running();
         self.take_offered_budget(attempt.as_mut());
 
         // A server that is retiring its connection declined the request. Resending it adds no load.
-        if verdict.unprocessed
+        // Nor does taking a request that never left to another replica.
+        let moves_on =
+            verdict.never_sent && attempt.heard().went.has_untried && self.resends < MAX_RESENDS;
+        if (verdict.unprocessed || moves_on)
             && (verdict.never_sent || self.is_safe)
             && !is_hedged
             && let Some(request) = self.restore(replay)
         {
             self.resends += 1;
+            attempt.as_mut().tell_replica(&end);
             self.take_back(attempt);
             return Next::RetryAt(now, request);
         }
@@ -671,7 +719,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
     /// When to call [`start_hedge`](Self::start_hedge), or `Time::NEVER`.
     #[inline]
     pub fn hedge_at(&self) -> Time {
-        self.hedge_at
+        self.hedge_at.min(self.fail_over_at)
     }
 
     /// The report that the call would have if its time ran out now.
