@@ -38,6 +38,7 @@ pages! {
     performance: "performance.md",
     queues: "queues.md",
     rate_limits: "rate-limits.md",
+    replicas: "replicas.md",
     reqwest: "reqwest.md",
     settings: "settings.md",
     stacks: "stacks.md",

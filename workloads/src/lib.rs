@@ -9,6 +9,7 @@ mod arrivals;
 pub mod catalog;
 pub mod jobs;
 mod record;
+pub mod replicas;
 pub mod server;
 mod workload;
 

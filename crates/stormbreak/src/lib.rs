@@ -57,6 +57,7 @@
 //! | `grpc` | `Dependency::grpc` for tonic |
 //! | `reqwest` | `Dependency::http` around reqwest's client |
 //! | `reqwest-middleware` | `Dependency::middleware` for a reqwest-middleware client |
+//! | `replicas` (part of `http`) | `Replicas`, which picks a replica for each attempt and fails over |
 //! | `shed` (part of `http`) | `ShedLayer`, which sheds load in a server |
 //! | `metrics` | reports through the `metrics` facade |
 //! | `dedupe`, `postgres`, `redis` | the receiver's side of idempotency keys, and its stores |
@@ -97,8 +98,8 @@ pub use stormbreak_breaker::{self as breaker, BreakerState, CircuitBreaker, Circ
 pub use stormbreak_budget::{self as budget, RetryBudget, RetryBudgetLayer};
 pub use stormbreak_core::{
     Blame, BoxError, BuildError, CallError, Cause, Classifier, Classify, Error, ErrorKind,
-    ErrorMode, KeepError, Outcome, Overrides, Priority, Rejection, Replay, Report, Route, Routed,
-    StopReason, WrapError, context, control,
+    ErrorMode, KeepError, Outcome, Overrides, Priority, Rejection, Replay, ReplicaId, Report,
+    Route, Routed, StopReason, Tried, WrapError, context, control,
 };
 pub use stormbreak_deadline::{self as deadline, DeadlineLayer};
 #[cfg(feature = "dedupe")]
@@ -111,5 +112,7 @@ pub use stormbreak_idempotency::{self as idempotency, IdempotencyKeyLayer};
 pub use stormbreak_limit::{self as limit, InFlightLimit, InFlightLimitLayer};
 pub use stormbreak_pause::{self as pause, Pacing, PacingLayer, SharedPause, SharedPauseLayer};
 pub use stormbreak_redelivery::{self as redelivery, RedeliveryLayer};
+#[cfg(feature = "replicas")]
+pub use stormbreak_replicas::{self as replicas, Replicas};
 #[cfg(feature = "shed")]
 pub use stormbreak_shed::{self as shed, ShedLayer};

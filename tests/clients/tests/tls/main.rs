@@ -1,5 +1,9 @@
 //! Certificates that a client cannot accept, through hyper, reqwest and tonic.
 
+mod replicas;
+#[path = "../../../tests/replicas/rolling.rs"]
+mod rolling;
+
 use std::error::Error as StdError;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -27,6 +31,7 @@ const CALLS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
+    None,
     Untrusted,
     Expired,
     WrongName,
@@ -50,6 +55,16 @@ fn authority(name: &str) -> Authority {
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }
 
+fn acceptor(params: CertificateParams, issuer: &Authority) -> TlsAcceptor {
+    let key = KeyPair::generate().unwrap();
+    let chain = vec![params.signed_by(&key, issuer).unwrap().der().clone()];
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+    let config = tls_builder(ServerConfig::builder_with_provider)
+        .with_no_client_auth()
+        .with_single_cert(chain, key);
+    TlsAcceptor::from(Arc::new(config.unwrap()))
+}
+
 /// Returns the server's URL and its count of connections.
 async fn serve(fault: Fault, trusted: &Authority) -> (String, Arc<AtomicUsize>) {
     let name = if fault == Fault::WrongName { "other.example" } else { "127.0.0.1" };
@@ -57,14 +72,8 @@ async fn serve(fault: Fault, trusted: &Authority) -> (String, Arc<AtomicUsize>) 
     if fault == Fault::Expired {
         params.not_after = date_time_ymd(2001, 1, 1);
     }
-    let (key, stranger) = (KeyPair::generate().unwrap(), authority("stranger"));
-    let issuer = if fault == Fault::Untrusted { &stranger } else { trusted };
-    let chain = vec![params.signed_by(&key, issuer).unwrap().der().clone()];
-    let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-    let config = tls_builder(ServerConfig::builder_with_provider)
-        .with_no_client_auth()
-        .with_single_cert(chain, key);
-    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+    let stranger = authority("stranger");
+    let acceptor = acceptor(params, if fault == Fault::Untrusted { &stranger } else { trusted });
 
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());

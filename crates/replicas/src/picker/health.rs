@@ -1,0 +1,174 @@
+//! Whether a replica, or one of its routes, rests.
+
+use stormbreak_core::internal::Time;
+
+use super::SECOND;
+use super::share::Share;
+
+/// A run of failures that is less likely than this is taken to be the replica's own fault.
+const UNLIKELY: f64 = 0.01;
+/// A run counts as no longer than this, so that an outage everywhere soon explains every run.
+const LONGEST_RUN: u32 = 16;
+/// A tier is left only after this many failures in a row, since its fallback is the worse choice.
+const RUN_TO_LEAVE_TIER: u32 = 3;
+const SHORTEST_REST: u64 = SECOND / 10;
+/// A longer rest would lose fewer calls to trials, and notice a recovery later.
+pub(super) const LONGEST_REST: u64 = 5 * SECOND;
+/// A replica that rests misses at least this many of its turns.
+const TURNS_PER_TRIAL: u64 = 4;
+/// No more than one call in this many is a replica's trial, so the default budget can retry each.
+const CALLS_PER_TRIAL: u64 = 10;
+/// How long a new replica takes to reach its full share. One that returns takes at most this long.
+const RAMP: u64 = 3 * SECOND / 2;
+/// This many successes in a row halve the next rest. A replica that fails often keeps its long rests.
+const SUCCESSES_TO_FORGIVE: u32 = 16;
+
+/// How the rest of the set is doing. A share of failures is 1 if there is nowhere else.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Elsewhere {
+    pub(super) in_tier: f64,
+    pub(super) in_other_tiers: f64,
+    /// How many results the set has had.
+    pub(super) results: u64,
+}
+
+impl Elsewhere {
+    /// Whether nothing has failed there for hundreds of attempts, so that bad luck is no explanation.
+    fn is_flawless(self) -> bool {
+        self.in_tier.min(self.in_other_tiers) < UNLIKELY / 10.0
+    }
+
+    fn explains(self, run: u32) -> bool {
+        let other_tiers = if run >= RUN_TO_LEAVE_TIER { self.in_other_tiers } else { 1.0 };
+        // Where every replica fails now and then, a run's first failure is no evidence.
+        let evidence = run.saturating_sub(1).clamp(1, LONGEST_RUN);
+        self.in_tier.min(other_tiers).powf(evidence.into()) >= UNLIKELY
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Health {
+    pub(super) share: Share,
+    /// Failures in a row.
+    pub(super) run: u32,
+    successes: u32,
+    /// When the first of them was sent.
+    failure_sent: Time,
+    /// When the latest rest began. Attempts that were sent before then say nothing new.
+    rested_at: Time,
+    /// How many results the set had had by then.
+    results_at_rest: u64,
+    /// The tier's usual latency before these rests began, or 0 if that was not known.
+    round_trip: u64,
+    /// The length of the latest rest, less what has been forgiven.
+    rest: u64,
+    /// While it rests: when it may have a trial.
+    pub(super) trial_at: Option<Time>,
+    is_on_trial: bool,
+    /// The latest trial was a call that is safe to repeat.
+    trial_was_safe: bool,
+    /// When its share began to grow, and for how long it grows.
+    ramp: (Time, u64),
+}
+
+impl Health {
+    pub(super) fn new() -> Self {
+        Self {
+            share: Share::default(),
+            run: 0,
+            successes: 0,
+            failure_sent: Time(0),
+            rested_at: Time(0),
+            results_at_rest: 0,
+            round_trip: 0,
+            rest: 0,
+            trial_at: None,
+            is_on_trial: false,
+            trial_was_safe: true,
+            ramp: (Time(0), 1),
+        }
+    }
+
+    pub(super) fn ramping_from(now: Time) -> Self {
+        Self { ramp: (now, RAMP), ..Self::new() }
+    }
+
+    /// The part of a full share that it should get.
+    pub(super) fn weight(&self, now: Time) -> f64 {
+        (now.since(self.ramp.0) as f64 / self.ramp.1 as f64).clamp(0.1, 1.0)
+    }
+
+    pub(super) fn is_resting(&self) -> bool {
+        self.trial_at.is_some()
+    }
+
+    /// Whether the others have served enough calls since it began to rest. A client with few calls would
+    /// otherwise spend them all on trials.
+    pub(super) fn has_missed_turns(&self, results: u64, replicas: u64) -> bool {
+        results.abs_diff(self.results_at_rest) >= (TURNS_PER_TRIAL * replicas).max(CALLS_PER_TRIAL)
+    }
+
+    /// Whether the others lack the room to do without it, because their latency has grown to `round_trip`.
+    /// The longer it rests, the more growth that takes.
+    pub(super) fn is_needed(&self, round_trip: u64, allowed: u64) -> bool {
+        let growth = round_trip.saturating_sub(self.round_trip);
+        let worth_a_failure = (self.rest / 20).min(allowed / 32);
+        self.round_trip > 0 && growth > worth_a_failure.max(self.round_trip / 4)
+    }
+
+    /// Notes an attempt. If that is the trial, the next is due when this one ends or seems lost.
+    pub(super) fn sent(&mut self, now: Time, round_trip: u64, is_safe: bool) {
+        if self.trial_at.is_some_and(|at| at <= now) {
+            self.trial_at = Some(now.plus(LONGEST_REST.max(round_trip.saturating_mul(2))));
+            (self.is_on_trial, self.trial_was_safe) = (true, is_safe);
+        }
+    }
+
+    pub(super) fn succeeded(&mut self, sent: Time, now: Time) {
+        // Successes are slower than failures, so they keep coming for a while after a replica breaks.
+        if sent < self.failure_sent || sent < self.rested_at {
+            return;
+        }
+        if self.is_resting() {
+            self.ramp = (now, self.rest.clamp(1, RAMP));
+        }
+        (self.run, self.trial_at, self.is_on_trial) = (0, None, false);
+        self.successes = (self.successes + 1) % SUCCESSES_TO_FORGIVE;
+        if self.successes == 0 {
+            self.rest /= 2;
+        }
+    }
+
+    pub(super) fn failed(&mut self, sent: Time, now: Time, round_trip: u64, elsewhere: Elsewhere) {
+        if sent < self.rested_at {
+            return;
+        }
+        (self.run, self.successes) = (self.run.saturating_add(1), 0);
+        if self.run == 1 {
+            self.failure_sent = self.failure_sent.max(sent);
+        }
+        if elsewhere.explains(self.run) {
+            (self.trial_at, self.is_on_trial) = (None, false);
+        } else if self.is_on_trial || !self.is_resting() {
+            if self.rest < SHORTEST_REST || self.round_trip == 0 {
+                self.round_trip = round_trip;
+            }
+            self.results_at_rest = elsewhere.results;
+            // Each failed trial that cannot be retried is a call lost, so there must be few of those.
+            let has_lost_trial =
+                self.is_on_trial && !self.trial_was_safe && elsewhere.is_flawless();
+            let longer = if has_lost_trial { LONGEST_REST } else { 2 * self.rest };
+            let least = round_trip.max(now.since(sent));
+            self.rest = longer.max(least).clamp(SHORTEST_REST, LONGEST_REST);
+            (self.rested_at, self.trial_at) = (now, Some(now.plus(self.rest)));
+            self.is_on_trial = false;
+        }
+    }
+
+    /// Notes an attempt that says nothing about the replica. If it was the trial, another is due.
+    pub(super) fn proved_nothing(&mut self, sent: Time, now: Time) {
+        if self.is_on_trial && sent >= self.rested_at {
+            (self.trial_at, self.is_on_trial) = (Some(now), false);
+        }
+    }
+}

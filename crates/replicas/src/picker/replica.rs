@@ -1,0 +1,186 @@
+//! All that is known of one replica.
+
+use stormbreak_core::Route;
+use stormbreak_core::internal::Time;
+
+use super::health::{Elsewhere, Health};
+use super::load::{Load, Usual};
+use super::{Ended, Fault, SECOND, Situation, Wanted};
+
+/// The most routes of one replica that have a state of their own.
+const MAX_ROUTES: usize = 32;
+/// How long a trial waits for a call that is safe to repeat.
+const WAIT_FOR_SAFE_CALL: u64 = SECOND / 2;
+/// A trial at a replica that has stopped answering may cost its caller a whole deadline, so only one
+/// call in this many is one.
+const RESULTS_PER_STUCK_TRIAL: u64 = 200;
+/// This many failures in a row may be the fault of the connection and not of the address.
+const RUN_TO_RECONNECT: u32 = 3;
+/// The wait between two reconnections doubles from the first of these to the second.
+const RECONNECT_WAITS: (u64, u64) = (SECOND / 4, 30 * SECOND);
+
+/// How fit a replica is for an attempt, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Standing {
+    Usable,
+    /// Its trial is due, and another call would make a better one.
+    AwaitingTrial,
+    Hung,
+    Resting,
+}
+
+#[derive(Debug)]
+struct RouteHealth {
+    route: Route,
+    used_at: Time,
+    health: Health,
+}
+
+#[derive(Debug)]
+pub(super) struct Replica<T> {
+    pub(super) item: T,
+    /// Tells it from the earlier holders of its id.
+    pub(super) serial: u64,
+    pub(super) load: Load,
+    pub(super) whole: Health,
+    routes: Vec<RouteHealth>,
+    /// The route of the latest failure.
+    failed_route: Route,
+    /// How many results the set had had when it was last sent an attempt.
+    results_at_send: u64,
+    /// When it last got new connections, and how long the next have to wait.
+    reconnected: (Time, u64),
+    pub(super) wants_reconnect: bool,
+}
+
+impl<T> Replica<T> {
+    pub(super) fn new(item: T, serial: u64, ramps_from: Option<Time>) -> Self {
+        Self {
+            item,
+            serial,
+            load: Load::new(),
+            whole: ramps_from.map_or_else(Health::new, Health::ramping_from),
+            routes: Vec::new(),
+            failed_route: Route::default(),
+            results_at_send: 0,
+            reconnected: (Time(0), 0),
+            wants_reconnect: false,
+        }
+    }
+
+    fn health_of(&self, route: Route) -> Option<&Health> {
+        self.routes.iter().find(|it| it.route == route).map(|it| &it.health)
+    }
+
+    pub(super) fn is_resting_for(&self, route: Route) -> bool {
+        self.whole.is_resting() || self.health_of(route).is_some_and(Health::is_resting)
+    }
+
+    /// The health of `route`. If there are too many, it takes the place of the one that says least.
+    pub(super) fn route_mut(&mut self, route: Route, now: Time) -> &mut Health {
+        let place = self.routes.iter().position(|it| it.route == route).unwrap_or_else(|| {
+            let worth = |place: &usize| {
+                (self.routes[*place].health.is_resting(), self.routes[*place].used_at)
+            };
+            if self.routes.len() == MAX_ROUTES {
+                self.routes.swap_remove((0..MAX_ROUTES).min_by_key(worth).unwrap_or(0));
+            }
+            self.routes.push(RouteHealth { route, used_at: now, health: Health::new() });
+            self.routes.len() - 1
+        });
+        self.routes[place].used_at = now;
+        &mut self.routes[place].health
+    }
+
+    /// Its standing for an attempt, and its cost beside others of that standing.
+    pub(super) fn rate(&self, wanted: &Wanted, set: &Situation, usual: Usual) -> (Standing, f64) {
+        let (now, round_trip) = (set.now, usual.nanos().unwrap_or(0));
+        let healths = [Some(&self.whole), self.health_of(wanted.route)];
+        let healths = healths.into_iter().zip(set.results).filter_map(|(it, n)| Some((it?, n)));
+        let (mut standing, mut cost) = (Standing::Usable, self.load.cost(now));
+        let (mut is_trial, mut weight, mut run) = (false, 1.0f64, 0);
+        for (health, results) in healths.filter(|it| !it.0.is_needed(round_trip, wanted.allowed)) {
+            weight = weight.min(health.weight(now));
+            let Some(trial_at) = health.trial_at else { continue };
+            (is_trial, run) = (true, run.max(health.run));
+            let awaits_safe_call = self.whole.is_resting()
+                && !wanted.is_safe()
+                && now < trial_at.min(set.safe_call_at).plus(WAIT_FOR_SAFE_CALL);
+            if now < trial_at {
+                standing = Standing::Resting;
+            } else if awaits_safe_call || !health.has_missed_turns(results, set.replicas) {
+                standing = standing.max(Standing::AwaitingTrial);
+            }
+        }
+        is_trial |= self.load.is_due_a_trial(now)
+            && set.results[0].abs_diff(self.results_at_send) >= RESULTS_PER_STUCK_TRIAL;
+
+        if standing != Standing::Usable {
+            cost *= f64::from(run) + 1.0;
+        } else if is_trial && wanted.tried.iter().next().is_none() {
+            cost = 0.0;
+        } else if is_trial {
+            // A retry may be the call's last chance.
+            standing = Standing::AwaitingTrial;
+        } else if self.load.is_hung(now, wanted.allowed) {
+            standing = Standing::Hung;
+        }
+        (standing, cost / weight)
+    }
+
+    pub(super) fn sent(
+        &mut self,
+        wanted: &Wanted,
+        usual: Usual,
+        &Situation { now, results, .. }: &Situation,
+    ) {
+        self.results_at_send = results[0];
+        let round_trip = usual.nanos().unwrap_or(0);
+        self.load.sent(now, usual);
+        self.whole.sent(now, round_trip, wanted.is_safe());
+        if let Some(known) = self.routes.iter_mut().find(|it| it.route == wanted.route) {
+            known.health.sent(now, round_trip, wanted.is_safe());
+        }
+    }
+
+    pub(super) fn succeeded(&mut self, ended: &Ended, usual: Usual, now: Time) {
+        self.load.succeeded(now.since(ended.sent), usual, now);
+        self.route_mut(ended.route, now).succeeded(ended.sent, now);
+        self.whole.succeeded(ended.sent, now);
+    }
+
+    /// `elsewhere` is for all routes and for the attempt's own.
+    pub(super) fn failed(
+        &mut self,
+        &Ended { route, sent, .. }: &Ended,
+        fault: Fault,
+        usual: Usual,
+        [mut elsewhere, on_route]: [Elsewhere; 2],
+        now: Time,
+    ) {
+        let round_trip = usual.nanos().unwrap_or(0);
+        self.load.failed(now.since(sent), usual, now);
+        self.route_mut(route, now).failed(sent, now, round_trip, on_route);
+
+        // While only one route fails, the replica's other routes are no worse for it.
+        let is_widespread = fault == Fault::Unreachable
+            || self.whole.is_resting()
+            || self.whole.run > 0 && self.failed_route != route;
+        if !is_widespread {
+            elsewhere = Elsewhere { in_tier: 1.0, in_other_tiers: 1.0, ..elsewhere };
+        }
+        self.failed_route = route;
+        self.whole.failed(sent, now, round_trip, elsewhere);
+
+        let ((last, wait), (shortest, longest)) = (self.reconnected, RECONNECT_WAITS);
+        if fault == Fault::Failed && self.whole.run >= RUN_TO_RECONNECT && sent >= last.plus(wait) {
+            let wait = if now.since(last) > 2 * longest { shortest } else { longest.min(2 * wait) };
+            (self.reconnected, self.wants_reconnect) = ((now, wait), true);
+        }
+    }
+
+    pub(super) fn proved_nothing(&mut self, ended: &Ended, now: Time) {
+        self.whole.proved_nothing(ended.sent, now);
+        self.route_mut(ended.route, now).proved_nothing(ended.sent, now);
+    }
+}
