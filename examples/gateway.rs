@@ -1,8 +1,12 @@
 //! A reverse proxy with one `Dependency`, the inbound layer and optional load shedding.
 //!
 //! `cargo run --example gateway -- --listen 127.0.0.1:8000 --upstream http://127.0.0.1:8080`
+//!
+//! Repeat `--upstream` for each replica, and add `--fallback` for those of a second tier.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
@@ -12,16 +16,19 @@ use axum::http::{HeaderMap, StatusCode, Uri, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use clap::Parser;
-use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use stormbreak::budget::Fleet;
 use stormbreak::http::{Http, InboundLayer};
-use stormbreak::{BoxError, Dependency, Hedging, Protected, RetryBudget, SharedPause, ShedLayer};
+use stormbreak::replicas::Tier;
+use stormbreak::{
+    BoxError, Dependency, Hedging, Protected, Replicas, RetryBudget, SharedPause, ShedLayer,
+};
 use stormbreak_examples::{announce_and_serve, serve};
 use tokio::net::TcpListener;
-use tower::ServiceBuilder;
+use tower::{Service, ServiceBuilder};
 
 /// A reverse proxy that retries without causing an outage.
 #[derive(Parser)]
@@ -29,9 +36,12 @@ struct Args {
     /// The address to listen on; port 0 picks one.
     #[arg(long)]
     listen: SocketAddr,
-    /// Where requests go, as http://HOST:PORT with an optional path.
-    #[arg(long, value_parser = http_url)]
-    upstream: String,
+    /// Where requests go, as http://HOST:PORT with an optional path. Repeat it for each replica.
+    #[arg(long, value_parser = http_url, required = true, num_args = 1..)]
+    upstream: Vec<Arc<str>>,
+    /// A replica of the second tier, for the requests that no upstream can serve.
+    #[arg(long, value_parser = http_url, num_args = 1..)]
+    fallback: Vec<Arc<str>>,
     /// The time for a whole call.
     #[arg(long, default_value_t = 10_000)]
     deadline_ms: u64,
@@ -44,7 +54,7 @@ struct Args {
     /// Serve Prometheus text at /metrics on this address.
     #[arg(long)]
     metrics: Option<SocketAddr>,
-    /// Share the retry budget, through this Redis, with every gateway that has the same upstream.
+    /// Share the retry budget, through this Redis, with every gateway that has the same upstreams.
     #[arg(long, value_name = "REDIS_URL")]
     fleet: Option<String>,
     /// When the upstream is overloaded, refuse the least important requests early.
@@ -60,8 +70,52 @@ struct Args {
 
 #[derive(Clone)]
 struct Upstream {
-    url: String,
-    client: Protected<Client<HttpConnector, Body>, Http>,
+    /// The longest of the replicas' URLs. A path that fits after this one fits after all.
+    longest_url: Arc<str>,
+    client: Protected<Replicas<Replica, ToFallback>, Http>,
+}
+
+/// Changes a request that goes to the second tier.
+type ToFallback = fn(&mut Request);
+
+/// A client that puts one replica's URL before each request's path.
+#[derive(Clone)]
+struct Replica {
+    url: Arc<str>,
+    hyper: Client<HttpConnector, Body>,
+}
+
+impl Replica {
+    fn connect(url: &Arc<str>) -> Result<Self, BoxError> {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        // Detects a pooled connection that has gone silent. An HTTP/2 client would need pings too.
+        connector.set_keepalive(Some(Duration::from_secs(10)));
+        let hyper =
+            Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+        Ok(Self { url: url.clone(), hyper })
+    }
+}
+
+impl Service<Request> for Replica {
+    type Response = <Client<HttpConnector, Body> as Service<Request>>::Response;
+    type Error = legacy::Error;
+    type Future = legacy::ResponseFuture;
+
+    fn poll_ready(&mut self, _cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request) -> Self::Future {
+        *request.uri_mut() = join(&self.url, request.uri()).unwrap_or_default();
+        self.hyper.request(request)
+    }
+}
+
+fn join(url: &str, target: &Uri) -> Option<Uri> {
+    // A target that does not start with a slash would become part of the upstream's host name.
+    let path = target.path_and_query().filter(|path| path.as_str().starts_with('/'))?;
+    format!("{url}{path}").parse().ok()
 }
 
 #[tokio::main]
@@ -84,18 +138,23 @@ async fn main() -> Result<(), BoxError> {
     }
     if let Some(redis) = args.fleet {
         tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-        let fleet = Fleet::new(&args.upstream, redis);
+        let mut urls = args.upstream.clone();
+        urls.sort();
+        let fleet = Fleet::new(urls.join(" "), redis);
         dependency = dependency.budget(RetryBudget::builder().fleet(fleet).build()?);
     }
 
-    let mut connector = HttpConnector::new();
-    connector.set_nodelay(true);
-    // Detects a pooled connection that has gone silent. An HTTP/2 client would need pings too.
-    connector.set_keepalive(Some(Duration::from_secs(10)));
-    let hyper =
-        Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
-    let client = ServiceBuilder::new().layer(dependency.build()?.http()).service(hyper);
-    let mut app = Router::new().fallback(proxy).with_state(Upstream { url: args.upstream, client });
+    let urls = args.upstream.iter().chain(&args.fallback);
+    let longest_url = urls.max_by_key(|url| url.len()).cloned().unwrap_or_default();
+    // The gateway has no credentials of its own, and its callers' are meant for both tiers. For another
+    // provider's tier, pass an `Origin`, which takes them out.
+    let unchanged: ToFallback = |_| {};
+    let fallback =
+        (!args.fallback.is_empty()).then(|| Tier::fixed(args.fallback, Replica::connect));
+    let replicas = Replicas::builder("upstream", Tier::fixed(args.upstream, Replica::connect))
+        .fallbacks(fallback.map(|tier| (tier, unchanged)));
+    let client = ServiceBuilder::new().layer(dependency.build()?.http()).service(replicas.build()?);
+    let mut app = Router::new().fallback(proxy).with_state(Upstream { longest_url, client });
     if args.shed {
         app = app.layer(ShedLayer::builder().name("gateway").build()?);
     }
@@ -111,10 +170,9 @@ async fn main() -> Result<(), BoxError> {
 }
 
 async fn proxy(State(upstream): State<Upstream>, mut request: Request) -> Response {
-    let path = request.uri().path_and_query().map_or("", |path| path.as_str());
-    // A target that does not start with a slash would become part of the upstream's host name.
+    // Only the path and the query are kept. Each replica adds its own URL.
     let Some(uri) =
-        format!("{}{path}", upstream.url).parse().ok().filter(|_| path.starts_with('/'))
+        join(&upstream.longest_url, request.uri()).and_then(|_| join("", request.uri()))
     else {
         return (StatusCode::BAD_REQUEST, "the request's target is not a usable path\n")
             .into_response();
@@ -145,11 +203,13 @@ fn remove_connection_headers(headers: &mut HeaderMap) {
     }
 }
 
-fn http_url(text: &str) -> Result<String, BoxError> {
+fn http_url(text: &str) -> Result<Arc<str>, BoxError> {
     let uri: Uri = text.trim().parse()?;
     match (uri.scheme_str(), uri.authority(), uri.query()) {
         (Some("http"), Some(host), None) => {
-            Ok(format!("http://{host}{}", uri.path().trim_end_matches('/')))
+            // The URL names its replica in metrics, and hyper would not send a password anyway.
+            let host = host.as_str().rsplit('@').next().unwrap_or_default();
+            Ok(format!("http://{host}{}", uri.path().trim_end_matches('/')).into())
         }
         _ => Err("expected http://HOST:PORT, with an optional path and no query".into()),
     }

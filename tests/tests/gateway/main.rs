@@ -5,6 +5,7 @@ mod options;
 mod overload;
 mod partial_failure;
 mod proxying;
+mod replicas;
 mod shed;
 
 use axum::body::Body;

@@ -1,0 +1,35 @@
+//! Several `--upstream` and `--fallback`.
+
+use http::Request;
+use stormbreak_tests::{Upstream, refused_url};
+
+use super::{Watched, gateway, get, send};
+
+#[tokio::test]
+async fn writes_pass_a_dead_upstream_and_each_replica_has_its_own_path() {
+    let (dead, _port) = refused_url();
+    let (a, b) = (Upstream::answering(&[200]).await, Upstream::answering(&[200]).await);
+    let (a_url, b_url) = (a.url.clone() + "/a", b.url.replace("//", "//me:secret@") + "/b");
+    let gateway = Watched::with_flags(&dead, &["--upstream", &a_url, "--upstream", &b_url]);
+    let url = format!("{}/orders?id=1", gateway.server.url);
+    for _ in 0..10 {
+        let writes = (0..8).map(|_| send(Request::post(&url), "order"));
+        assert!(futures_util::future::join_all(writes).await.iter().all(|it| it.status() == 200));
+    }
+    assert_eq!(a.attempts() + b.attempts(), 80);
+    assert_eq!(a.seen()[0].0.uri, "/a/orders?id=1");
+    assert_eq!(b.seen()[0].0.uri, "/b/orders?id=1");
+    let label = format!(r#"replica="{}/b",result="success""#, b.url);
+    assert_eq!(gateway.metric("replica_attempts_total", &label).await, b.attempts());
+}
+
+#[tokio::test]
+async fn the_fallback_serves_only_what_the_upstream_cannot() {
+    let first = Upstream::answering(&[200, 200, 503]).await;
+    let second = Upstream::answering(&[200]).await;
+    let gateway = gateway(&first.url, &["--fallback", &second.url]);
+    for served_by_fallback in [0, 0, 1, 2] {
+        assert_eq!(get(&gateway.url).await.status(), 200);
+        assert_eq!(second.attempts(), served_by_fallback);
+    }
+}
