@@ -7,13 +7,14 @@ pub const SCENARIOS: usize = 8;
 pub const NAME_CHARS: usize = 80;
 pub const HOPS: usize = 16;
 pub const ROUTES: usize = 16;
+pub const REPLICAS: u32 = 100;
 pub const MIN_WEIGHT: f64 = 0.000_001;
 pub const WEIGHT: f64 = 1e9;
 pub const FAULTS: usize = 100;
 /// For each hop.
 pub const INSTANCES: u32 = 10_000;
 /// Instances that get a call, at all stormbreak hops together. Each has its own layers, so this
-/// bounds memory.
+/// bounds memory. An instance of the last hop counts once for each replica.
 pub const INSTANCES_IN_USE: f64 = 40_000.0;
 pub const ATTEMPTS: u32 = 100;
 pub const BATCH: u32 = 100_000;

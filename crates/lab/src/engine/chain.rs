@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
 use tokio::{runtime::Handle, task::JoinHandle};
@@ -44,6 +44,23 @@ impl Link {
                 Connection { task, abort_on_drop: true }.reply().await
             }
         }
+    }
+}
+
+/// The next hop, or each of the dependency's replicas.
+pub struct Links {
+    pub all: Vec<Link>,
+    turn: AtomicUsize,
+}
+
+impl Links {
+    pub fn new(all: Vec<Link>) -> Self {
+        Self { all, turn: AtomicUsize::new(0) }
+    }
+
+    /// Plain round robin.
+    pub fn in_turn(&self) -> &Link {
+        &self.all[self.turn.fetch_add(1, Relaxed) % self.all.len()]
     }
 }
 

@@ -17,7 +17,7 @@ use rand::SeedableRng;
 use tokio::{runtime::Runtime, time::sleep};
 
 use self::{
-    chain::{Handler, HopCounters, HopServer, Link},
+    chain::{Handler, HopCounters, HopServer, Link, Links},
     load::Generator,
     naive::Naive,
     protected::Protected,
@@ -80,7 +80,9 @@ pub fn check_size(scenario: &Scenario, audit: &Audit) -> Result<(), KeyProblem> 
     let (mut instances, mut received) = (0.0, calls);
     for (index, (hop, audited)) in scenario.hops.iter().zip(&audit.hops).enumerate() {
         if hop.policy == Policy::Stormbreak {
-            instances += received.min(hop.instances().into());
+            let is_last = index + 1 == scenario.hops.len();
+            let replicas = if is_last { scenario.dependency.replicas() } else { 1 };
+            instances += received.min(hop.instances().into()) * f64::from(replicas);
             let key = format!("hop[{index}].instances");
             let advice = "scale `instances`, `rps` and `capacity_rps` down together";
             check(&key, instances, limits::INSTANCES_IN_USE, "instances in use", advice)?;
@@ -144,11 +146,17 @@ fn connect(
     random: &mut Random,
     seed: u64,
 ) -> Result<Vec<Arc<HopServer>>> {
-    let dependency = Server::start(scenario, recorder.clone(), Random::from_rng(random));
-    let mut next = match scenario.dependency.shed {
-        true => Link::Shedding(Arc::new(Shedding::new(scenario, dependency, seed)?)),
-        false => Link::Dependency(dependency),
+    let replica = |number| {
+        let scenario = &scenario.of_replica(number);
+        let server = Server::start(scenario, recorder.clone(), Random::from_rng(random));
+        let seed = seed.wrapping_add(u64::from(number - 1));
+        Ok(match scenario.dependency.shed {
+            true => Link::Shedding(Arc::new(Shedding::new(scenario, server, seed)?)),
+            false => Link::Dependency(server),
+        })
     };
+    let replicas = (1..=scenario.dependency.replicas()).map(replica).collect::<Result<_>>()?;
+    let mut next = Links::new(replicas);
     let mut servers = Vec::new();
     for hop in scenario.hops.iter().rev() {
         let (counters, random) = (Arc::<HopCounters>::default(), Random::from_rng(random));
@@ -162,7 +170,7 @@ fn connect(
         };
         let stop_when_caller_leaves = hop.stop_when_caller_leaves;
         let server = Arc::new(HopServer { handler, counters, stop_when_caller_leaves });
-        next = Link::Hop(server.clone());
+        next = Links::new(vec![Link::Hop(server.clone())]);
         servers.insert(0, server);
     }
     Ok(servers)

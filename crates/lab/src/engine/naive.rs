@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Random,
-    chain::{HopCounters, Link, count},
+    chain::{HopCounters, Links, count},
     message::{Cause, Reply, Request},
     record::Call,
 };
@@ -19,12 +19,12 @@ use crate::scenario::{Hop, TextDuration};
 pub struct Naive {
     settings: Hop,
     random: Mutex<Random>,
-    next: Link,
+    next: Links,
     counters: Arc<HopCounters>,
 }
 
 impl Naive {
-    pub fn new(settings: &Hop, next: Link, counters: Arc<HopCounters>, random: Random) -> Self {
+    pub fn new(settings: &Hop, next: Links, counters: Arc<HopCounters>, random: Random) -> Self {
         Self { settings: settings.clone(), random: Mutex::new(random), next, counters }
     }
 
@@ -34,7 +34,7 @@ impl Naive {
         let mut retries = 0;
         loop {
             count(&self.counters.attempts, &call);
-            let attempt = self.next.send(Request::without_signals(call.clone()));
+            let attempt = self.next.in_turn().send(Request::without_signals(call.clone()));
             let attempt_timeout = self.settings.attempt_timeout.map(|time| time.0);
             let reply = match attempt_timeout.into_iter().chain(time_left()).min() {
                 Some(limit) => timeout(limit, attempt).await.unwrap_or(Err(Cause::TimedOut.into())),

@@ -8,12 +8,13 @@ use std::{
 };
 
 use rand::RngExt;
+use stormbreak::replicas::{Replicas, Tier};
 use stormbreak::{BreakerState, Classifier, Dependency, Error, ErrorKind, Outcome, context};
-use tower::{Layer, Service};
+use tower::{Layer, Service, util::Either};
 
 use super::{
     Random,
-    chain::{HopCounters, Link, count},
+    chain::{HopCounters, Link, Links, count},
     message::{Cause, Failure, Reply, Request},
 };
 use crate::scenario::Hop;
@@ -27,11 +28,13 @@ const SAMPLED_INSTANCES: usize = 50;
 
 type ReplyClassifier = Classifier<fn(&Reply) -> Outcome, fn(&Request) -> bool>;
 type Routed = stormbreak::Routed<ReplyClassifier, fn(&Request) -> usize>;
-type Client = stormbreak::Protected<Sender, stormbreak::Generic<Routed>>;
+type Client = stormbreak::Protected<Either<Sender, Replicas<Sender>>, stormbreak::Generic<Routed>>;
 
 pub struct Protected {
     settings: Hop,
-    sender: Sender,
+    /// One for each replica.
+    senders: Arc<[Sender]>,
+    counters: Arc<HopCounters>,
     instances: Mutex<Instances>,
 }
 
@@ -43,10 +46,13 @@ struct Instances {
 }
 
 impl Protected {
-    pub fn new(hop: &Hop, next: Link, counters: Arc<HopCounters>, random: Random) -> Self {
+    pub fn new(hop: &Hop, next: Links, counters: Arc<HopCounters>, random: Random) -> Self {
+        let sender =
+            |next| Sender { next, counters: counters.clone(), sends_signals: hop.sends_signals() };
         Self {
             settings: hop.clone(),
-            sender: Sender { next, counters, sends_signals: hop.sends_signals() },
+            senders: next.all.into_iter().map(sender).collect(),
+            counters,
             instances: Mutex::new(Instances { created: Vec::new(), next: 0, random }),
         }
     }
@@ -57,8 +63,8 @@ impl Protected {
         let result = hop.scope(async { client.send(request).await }).await;
         result.map_err(|error| {
             match error.kind() {
-                ErrorKind::CircuitOpen => count(&self.sender.counters.circuit_open, &call),
-                ErrorKind::OverLimit => count(&self.sender.counters.over_limit, &call),
+                ErrorKind::CircuitOpen => count(&self.counters.circuit_open, &call),
+                ErrorKind::OverLimit => count(&self.counters.over_limit, &call),
                 _ => {}
             }
             Failure { do_not_retry: hop.is_marked(), ..reply_for(&error) }
@@ -77,10 +83,21 @@ impl Protected {
                 if self.settings.safe_to_repeat == Some(false) { |_| false } else { |_| true };
             let classifier = Classifier::new(classify as fn(&Reply) -> Outcome).safe_if(is_safe);
             let route: fn(&Request) -> usize = |request| request.call.route;
-            let client = dependency.generic(classifier.route_by(route)).layer(self.sender.clone());
+            let below = self.below_layers(&mut instances.random);
+            let client = dependency.generic(classifier.route_by(route)).layer(below);
             instances.created.push((dependency, Arc::new(client)));
         }
         instances.created[index].1.clone()
+    }
+
+    fn below_layers(&self, random: &mut Random) -> Either<Sender, Replicas<Sender>> {
+        if let [only] = &*self.senders {
+            return Either::Left(only.clone());
+        }
+        let senders = self.senders.clone();
+        let tier = Tier::fixed(0..senders.len(), move |&number| Ok(senders[number].clone()));
+        let replicas = Replicas::builder("dependency", tier).seed(random.random()).build();
+        Either::Right(replicas.expect("the number of replicas was checked with the file"))
     }
 
     fn instances(&self) -> MutexGuard<'_, Instances> {

@@ -22,6 +22,7 @@ pub const ALL: &[(&str, &str)] = scenarios![
     "checkout-protected",
     "partial-failure",
     "dead-route",
+    "bad-replica",
     "batches",
     "job-loop",
     "overload-limit",

@@ -84,6 +84,7 @@ fn check_hop(hop: &Hop) -> Checked {
 fn check_dependency(dependency: &Dependency) -> Checked {
     let slots = limits::DEPENDENCY_SLOTS;
     within("capacity_rps", dependency.capacity_rps, limits::MIN_RPS..=limits::CAPACITY_RPS)?;
+    within("replicas", dependency.replicas(), 1..=limits::REPLICAS)?;
     within("queue", dependency.queue.unwrap_or(0), 0..=slots)?;
     within("half_speed_at", dependency.half_speed_at.unwrap_or(1), 1..=slots)?;
     let message = format!("times the latency, is over the limit of {slots} requests at once");
@@ -107,6 +108,7 @@ fn check_fault(fault: &Fault, scenario: &Scenario) -> Checked {
     above_zero("duration", Some(fault.duration))?;
     within("share", fault.share(), 0.0..=1.0)?;
     within("factor", fault.factor(), 1.0..=limits::FACTOR)?;
+    within("replica", fault.replica.unwrap_or(1), 1..=scenario.dependency.replicas())?;
     if let Some(name) = &fault.route {
         let exists = scenario.routes.iter().any(|route| route.name == *name);
         require(exists, "route", format!("no [[route]] has the name {name:?}"))?;
@@ -191,6 +193,7 @@ fn unused_in_fault(fault: &Fault) -> impl Iterator<Item = KeyProblem> {
             matches!(fault.kind, FaultKind::Slowdown | FaultKind::Surge),
         ),
         ("route", fault.route.is_some(), fault.kind != FaultKind::Surge),
+        ("replica", fault.replica.is_some(), fault.kind != FaultKind::Surge),
     ];
     unused(keys, "in this kind of fault")
 }

@@ -15,6 +15,8 @@ pub struct Fault {
     pub duration: TextDuration,
     /// The name of the only route that is affected.
     pub route: Option<String>,
+    /// The number, from 1, of the only replica that is affected.
+    pub replica: Option<u32>,
     pub(super) share: Option<f64>,
     #[serde(default, deserialize_with = "any_case")]
     pub error: Option<ErrorKind>,

@@ -73,6 +73,14 @@ impl Scenario {
         }
     }
 
+    /// The scenario as the replica with this number sees it: its part of the capacity, and its faults.
+    pub fn of_replica(&self, number: u32) -> Self {
+        let mut own = self.clone();
+        own.dependency.capacity_rps /= f64::from(self.dependency.replicas());
+        own.faults.retain(|fault| fault.replica.is_none_or(|only| only == number));
+        own
+    }
+
     /// The same scenario with one attempt at every hop, the same timeouts, and no shedding.
     pub fn without_library(&self) -> Self {
         Self {
@@ -156,9 +164,15 @@ pub struct Dependency {
     pub half_speed_at: Option<u32>,
     #[serde(default)]
     pub shed: bool,
+    replicas: Option<u32>,
 }
 
 impl Dependency {
+    /// How many servers share the capacity evenly.
+    pub fn replicas(&self) -> u32 {
+        self.replicas.unwrap_or(1)
+    }
+
     /// How many requests it serves at once, by Little's law.
     pub fn workers(&self) -> f64 {
         (self.capacity_rps * self.latency.0.as_secs_f64()).round().max(1.0)

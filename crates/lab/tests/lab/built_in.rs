@@ -46,6 +46,7 @@ const FIGURES: &[Figures] = &[
     ("checkout-protected", 1.07, Some(2), 3_339, 2_228),
     ("partial-failure", 1.1, Some(0), 16_758, 16_151),
     ("dead-route", 1.1, Some(0), 13_758, 13_757),
+    ("bad-replica", 1.0, Some(0), 15_078, 11_602),
     ("batches", 1.1, Some(0), 2_500, 2_500),
     ("job-loop", 1.0, Some(0), 9_834, 9_900),
     ("overload-limit", 0.96, Some(0), 25_744, 4_301),

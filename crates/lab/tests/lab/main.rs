@@ -8,6 +8,7 @@ mod files;
 mod limits;
 mod model;
 mod no_library;
+mod replicas;
 mod report;
 
 use std::{fs, process::Command};
