@@ -12,7 +12,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use load::{Client, Tally};
-use nginx::Nginx;
 use server::Server;
 
 #[derive(Parser)]
@@ -50,7 +49,7 @@ async fn run(
 ) -> Tally {
     let server = Server::start(calls, nginx.is_none().then_some(retire_after)).await;
     let nginx = match nginx {
-        Some(program) => Some(Nginx::start(program, server.address, retire_after).await),
+        Some(program) => Some(nginx::start(program, server.address, retire_after).await),
         None => None,
     };
     let address = nginx.as_ref().map_or(server.address, |nginx| nginx.address);
