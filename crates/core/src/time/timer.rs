@@ -52,9 +52,13 @@ impl Bell {
         self.sleep.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Both changes are made under the lock. If the bell read as unset any sooner, its user could set a
+    /// new sleep in time to lose it, and would then wait for ever.
     fn unset(&self) {
+        let mut slot = self.sleep();
+        let sleep = slot.take();
         self.set_for.store(Time::NEVER.0, Ordering::Release);
-        let sleep = self.sleep().take();
+        drop(slot);
         drop(sleep);
     }
 
@@ -140,5 +144,30 @@ impl Drop for Timer {
     #[inline]
     fn drop(&mut self) {
         self.recycle();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn timer_that_is_set_while_its_last_sleep_fires_on_another_thread_still_fires() {
+        let alarm = Alarm::spare_or_new();
+        let (bell, at) = (alarm.bell.clone(), Time::now().plus(1_000_000_000));
+        thread::scope(|scope| {
+            // The firing thread gets as far as the lock, while this one does what `set` does.
+            let mut sleep = bell.sleep();
+            scope.spawn(|| bell.clone().wake());
+            thread::sleep(Duration::from_millis(50));
+            bell.set_for.store(at.0, Ordering::Release);
+            *sleep = Some(Box::pin(sleep_until(at.instant().unwrap())));
+        });
+        let mut timer = Timer(Some(alarm));
+        let fired = std::future::poll_fn(|cx| timer.poll_until(at, cx));
+        tokio::time::timeout(Duration::from_secs(2), fired).await.unwrap();
     }
 }
