@@ -159,6 +159,9 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
                     Some(Poll::Ready(Ok(()))) | None => {}
                 }
                 if self.below.is_above(Phase::Holding) {
+                    // The layer above polls again at once, but a `FuturesUnordered` in between
+                    // passes that on only to a future that has been woken.
+                    cx.waker().wake_by_ref();
                     return self.wait(Unsent::Ready, Time::NEVER);
                 }
                 self.as_mut().start();

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use stormbreak::StopReason::*;
 use stormbreak::control::{AttemptStart, Control, ControlLayer, Turn};
 use stormbreak::{
@@ -13,7 +15,7 @@ use stormbreak::{
 };
 use tokio::time::{Instant, sleep, timeout};
 use tower::limit::ConcurrencyLimit;
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 
 use crate::support::*;
 
@@ -143,4 +145,26 @@ async fn control_sees_the_route_and_the_earlier_attempts() {
     let expected =
         [(search, 0, None), (search, 1, Some(Cause::ConnectionReset)), (export, 0, None)];
     assert_eq!(line.0.lock().unwrap().asked, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_a_service_fans_out_each_go_in_their_turn() {
+    for (stack, is_unordered) in STACKS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let line = Arc::new(Line::default());
+        let shard = line.around(Backend::new(|_| (40, GOOD)));
+        let fan_out = service_fn(move |()| {
+            let calls = [(); 3].map(|()| shard.clone().call(()).map(|result| result.is_ok()));
+            let all = match is_unordered {
+                true => FuturesUnordered::from_iter(calls).collect().left_future(),
+                false => join_all(calls).right_future(),
+            };
+            all.map(|all: Vec<bool>| {
+                assert_eq!(all, [true; 3]);
+                Ok::<_, std::io::Error>(GOOD)
+            })
+        });
+        let (client, start) = (Setup::new(1).client(stack, fan_out), Instant::now());
+        let (ended, ()) = tokio::join!(ending(&client), line.open_after(10));
+        assert_eq!((ended, start.elapsed()), ((1, Final), ms(130)), "{stack:?} {is_unordered}");
+    }
 }

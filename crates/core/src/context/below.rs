@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use pin_project::{pin_project, pinned_drop};
 
 use super::frame::{Frame, OwnFrame};
-use super::heard::{InnerCalls, OwnCall};
+use super::heard::{InnerCalls, OwnCall, Unsent};
 use super::stack::Phase;
 use crate::replica::Went;
 
@@ -130,7 +130,11 @@ impl<F> Below<F> {
                 mem::swap(&mut above.heard.replica, &mut heard.replica);
             }
             if *this.is_joined {
-                above.heard.own_call = heard.own_call;
+                // Of the attempts that a service fans out to, one that is ready must be heard, since
+                // the others may be waiting for its permit.
+                let ready = above.heard.own_call.unsent.filter(|it| *it == Unsent::Ready);
+                above.heard.own_call =
+                    OwnCall { unsent: ready.or(heard.own_call.unsent), ..heard.own_call };
             }
         });
     }
