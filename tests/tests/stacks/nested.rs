@@ -178,3 +178,13 @@ async fn retries_of_a_nested_stack_are_not_counted_under_the_outer_name() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn call_whose_route_panics_is_not_left_in_flight() {
+    let classifier = stormbreak::Classifier::new(|_: &Result<Outcome, io::Error>| GOOD);
+    let routed = classifier.always_safe().route_by(|(): &()| -> u8 { panic!("a route's bug") });
+    let dependency = Setup::new(1).dependency();
+    let call = dependency.generic(routed).layer(Backend::hung()).send(());
+    assert!(tokio::spawn(call).await.unwrap_err().is_panic());
+    assert_eq!(dependency.snapshot().calls_in_flight(), 0);
+}

@@ -4,7 +4,7 @@ use stormbreak_backoff::internal::log_decision;
 use stormbreak_breaker::internal::{BreakerControl, Circuit};
 use stormbreak_core::internal::{
     Budget, Decision, Hedger, Local, OtherCalls, Policy, RequestOptions, RetryRules, Striped, Time,
-    TimeRules, hash_host,
+    TimeRules, contain_panic, hash_host,
 };
 use stormbreak_limit::internal::Gate;
 use stormbreak_pause::internal::PauseControl;
@@ -56,6 +56,16 @@ impl DependencyPolicy {
         });
         let idle_timeout = shared.settings.idle_timeout_for(options);
         Self { in_flight, is_download: options.is_download, shared, per_host, idle_timeout }
+    }
+}
+
+impl Drop for DependencyPolicy {
+    /// A call is still counted here only if the user's code has panicked as it started or ended.
+    #[inline]
+    fn drop(&mut self) {
+        if self.in_flight.is_some() {
+            contain_panic(|| self.call_ended());
+        }
     }
 }
 
