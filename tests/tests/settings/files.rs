@@ -246,3 +246,10 @@ fn keys_for_slow_apis_set_what_the_builders_methods_set() {
         assert_ne!(from_file(line), built(peer()), "{line}");
     }
 }
+
+/// The fixture is the first release's listing of every key, and is never changed.
+#[test]
+fn file_of_the_first_release_opens_and_its_values_apply() {
+    let file = include_str!("first-release.toml");
+    assert_ne!(from_file(file), from_file(&file.replace("attempts = 3", "attempts = 2")));
+}
