@@ -27,7 +27,7 @@ pub use crate::estimate::{Pace, in_flight_for};
 #[cfg(feature = "jitter")]
 pub use crate::jitter::{Jitter, ceiling};
 #[cfg(feature = "metrics")]
-pub use crate::metrics::{Counter, Gauge, Histogram, Recorders};
+pub use crate::metrics::{Counter, CounterKey, Gauge, Histogram, Recorders};
 pub use crate::outcome::{Health, Verdict};
 pub use crate::overrides::RequestOptions;
 pub use crate::priority_headers::{

@@ -22,6 +22,23 @@ macro_rules! for_both {
     };
 }
 
+/// A series' key in the version `$facade`.
+macro_rules! key {
+    ($facade:ident, $name:expr, $labels:expr) => {{
+        let label =
+            |&(key, value): &(&'static str, &str)| $facade::Label::new(key, value.to_owned());
+        $facade::Key::from_parts($name, $labels.iter().map(label).collect::<Vec<_>>())
+    }};
+}
+
+/// Looks `$key` up in the recorder that is installed now for the version `$facade`.
+macro_rules! look_up {
+    ($facade:ident, $register:ident, $key:expr) => {{
+        let metadata = $facade::Metadata::new("stormbreak", $facade::Level::INFO, None);
+        $facade::with_recorder(|recorder| recorder.$register($key, &metadata))
+    }};
+}
+
 /// Defines a kind of series, with the methods of the same names in the facade.
 macro_rules! series {
     ($kind:ident, $register:ident, $describe:ident, $unit:ident, $($method:ident($value:ty)),+) => {
@@ -32,12 +49,7 @@ macro_rules! series {
         impl $kind {
             /// Looks the series up in the recorders that are installed now.
             pub fn new(name: &'static str, labels: Labels<'_>) -> Self {
-                Self(for_both!(facade => {
-                    let label = |&(key, value): &(&'static str, &str)| facade::Label::new(key, value.to_owned());
-                    let key = facade::Key::from_parts(name, labels.iter().map(label).collect::<Vec<_>>());
-                    let metadata = facade::Metadata::new("stormbreak", facade::Level::INFO, None);
-                    facade::with_recorder(|recorder| recorder.$register(&key, &metadata))
-                }))
+                Self(for_both!(facade => look_up!(facade, $register, &key!(facade, name, labels))))
             }
 
             /// Gives the series of this name their help text. A histogram's unit is the second.
@@ -66,6 +78,24 @@ const NO_UNIT: bool = false;
 series!(Counter, register_counter, describe_counter, NO_UNIT, increment(u64));
 series!(Gauge, register_gauge, describe_gauge, NO_UNIT, increment(f64), decrement(f64), set(f64));
 series!(Histogram, register_histogram, describe_histogram, IN_SECONDS, record(f64));
+
+/// A counter that is looked up at each use, which allocates nothing. It suits one of many series,
+/// whose handles would have to be renewed about as often as they were used.
+#[derive(Debug)]
+pub struct CounterKey((metrics_024::Key, metrics::Key));
+
+impl CounterKey {
+    /// Names the series, and tells no recorder of it yet.
+    pub fn new(name: &'static str, labels: Labels<'_>) -> Self {
+        Self(for_both!(facade => key!(facade, name, labels)))
+    }
+
+    /// Adds one in both versions.
+    pub fn increment(&self) {
+        look_up!(metrics_024, register_counter, &self.0.0).increment(1);
+        look_up!(metrics, register_counter, &self.0.1).increment(1);
+    }
+}
 
 /// Identifies the recorders that are installed now. Handles from other recorders are stale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

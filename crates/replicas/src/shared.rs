@@ -46,7 +46,7 @@ impl<S> Shared<S> {
     fn record(&self, member: &Member<S>, ended: &Ended) {
         let now = Time::now();
         let change = lock(&self.picker).record(member.key, ended, now);
-        member.series.count_attempt(ended.result.map(|result| result.is_err()), now);
+        member.series.count_attempt(ended.result.map(|result| result.is_err()));
         if let Some(kind) = change {
             self.announce(member, kind);
         }

@@ -52,80 +52,70 @@ pub(crate) use series::Series;
 
 #[cfg(feature = "metrics")]
 mod series {
-    use std::sync::{Arc, Mutex, PoisonError};
+    use std::sync::{Arc, PoisonError};
 
-    use stormbreak_core::internal::{Counter, Recorders, Time};
+    use stormbreak_core::internal::{Counter, CounterKey};
 
     use super::{ChangeKind, Telemetry};
 
     /// Addresses come and go for as long as a program runs. Those after this many share a label.
     const MAX_LABELS: usize = 64;
-    /// A recorder may forget an idle series, so handles are kept for only this many nanoseconds.
-    const HANDLE_LIFETIME: u64 = 1_000_000_000;
     const ATTEMPTS: &str = "stormbreak_replica_attempts_total";
     const CHANGES: &str = "stormbreak_replica_changes_total";
 
     /// The metrics of one replica.
     pub(crate) struct Series {
+        labels: Labels,
+        /// For a success, a failure, and any other result.
+        attempts: [CounterKey; 3],
+    }
+
+    struct Labels {
         dependency: Arc<str>,
         tier: String,
         replica: Arc<str>,
-        handles: Mutex<Option<Handles>>,
     }
 
-    struct Handles {
-        recorders: Recorders,
-        expires: Time,
-        /// For a success, a failure, and any other result.
-        attempts: [Counter; 3],
-    }
-
-    impl Series {
-        pub(crate) fn new(telemetry: &Telemetry, replica: &Arc<str>, tier: usize) -> Self {
-            let mut known = telemetry.labels.lock().unwrap_or_else(PoisonError::into_inner);
-            if known.len() < MAX_LABELS && !known.contains(replica) {
-                known.push(replica.clone());
-            }
-            Self {
-                dependency: telemetry.name.clone(),
-                tier: tier.to_string(),
-                replica: if known.contains(replica) { replica.clone() } else { "other".into() },
-                handles: Mutex::new(None),
-            }
-        }
-
-        fn counter(&self, name: &'static str, last: (&'static str, &str)) -> Counter {
-            let Self { dependency, tier, replica, .. } = self;
-            Counter::new(
+    impl Labels {
+        fn counter(&self, name: &'static str, last: (&'static str, &str)) -> CounterKey {
+            let Self { dependency, tier, replica } = self;
+            CounterKey::new(
                 name,
                 &[("dependency", dependency), ("tier", tier), ("replica", replica), last],
             )
         }
+    }
 
-        pub(crate) fn count_attempt(&self, has_failed: Option<bool>, now: Time) {
-            let mut handles = self.handles.lock().unwrap_or_else(PoisonError::into_inner);
-            let recorders = Recorders::current();
-            handles.take_if(|it| it.recorders != recorders || now >= it.expires);
-            let handles = handles.get_or_insert_with(|| {
-                Counter::describe(ATTEMPTS, "Attempts that have ended at each replica.");
-                let results = ["success", "failure", "neutral"];
-                let attempts = results.map(|result| self.counter(ATTEMPTS, ("result", result)));
-                Handles { recorders, expires: now.plus(HANDLE_LIFETIME), attempts }
-            });
-            handles.attempts[has_failed.map_or(2, usize::from)].increment(1);
+    impl Series {
+        pub(crate) fn new(telemetry: &Telemetry, replica: &Arc<str>, tier: usize) -> Self {
+            Counter::describe(ATTEMPTS, "Attempts that have ended at each replica.");
+            let mut known = telemetry.labels.lock().unwrap_or_else(PoisonError::into_inner);
+            if known.len() < MAX_LABELS && !known.contains(replica) {
+                known.push(replica.clone());
+            }
+            let labels = Labels {
+                dependency: telemetry.name.clone(),
+                tier: tier.to_string(),
+                replica: if known.contains(replica) { replica.clone() } else { "other".into() },
+            };
+            let results = ["success", "failure", "neutral"];
+            let attempts = results.map(|result| labels.counter(ATTEMPTS, ("result", result)));
+            Self { labels, attempts }
+        }
+
+        pub(crate) fn count_attempt(&self, has_failed: Option<bool>) {
+            self.attempts[has_failed.map_or(2, usize::from)].increment();
         }
 
         pub(super) fn count_change(&self, kind: ChangeKind) {
             Counter::describe(CHANGES, "Replicas that came, went, rested or returned.");
-            self.counter(CHANGES, ("change", kind.as_str())).increment(1);
+            self.labels.counter(CHANGES, ("change", kind.as_str())).increment();
         }
     }
 }
 
 #[cfg(not(feature = "metrics"))]
 mod series {
-    use stormbreak_core::internal::Time;
-
     use super::{Arc, ChangeKind, Telemetry};
 
     pub(crate) struct Series;
@@ -135,7 +125,7 @@ mod series {
             Self
         }
 
-        pub(crate) fn count_attempt(&self, _has_failed: Option<bool>, _now: Time) {}
+        pub(crate) fn count_attempt(&self, _has_failed: Option<bool>) {}
 
         pub(super) fn count_change(&self, _kind: ChangeKind) {}
     }

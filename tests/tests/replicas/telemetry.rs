@@ -36,7 +36,7 @@ async fn metrics_name_at_most_64_replicas_and_count_every_attempt() {
     let series = text.lines().filter(|line| line.starts_with("stormbreak_replica_attempts_total"));
     let counts: Vec<u32> =
         series.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
-    assert_eq!((counts.len(), counts.iter().sum()), (65 * 3, 1500));
+    assert_eq!((counts.len(), counts.iter().sum()), (65, 1500));
     let rest =
         r#"changes_total{dependency="orders",tier="0",replica="0",change="route_resting"} 1"#;
     assert!(text.contains(rest), "{text}");
