@@ -13,8 +13,6 @@ mod gateway;
 mod load;
 mod workloads;
 
-use std::time::Duration;
-
 use contenders::{Contender, Kind};
 use workloads::Workload;
 
@@ -54,11 +52,13 @@ async fn compare(workload: Workload) {
 
     let mut results = Vec::new();
     println!("\n{}: {}\n", workload.name, workload.description);
-    println!("| contender | successes a second | p99 of successes |\n|---|--:|--:|");
+    println!("| contender | successes a second | p99 of successes | p99 of all answers |");
+    println!("|---|--:|--:|--:|");
     for (name, kind, run) in runs {
         let answers = run.await.expect("the load generator does not panic");
-        let p99 = answers.only(|answer| answer.succeeded).p99().unwrap_or(Duration::ZERO);
-        println!("| {name} | {:.1} | {} ms |", answers.goodput(), p99.as_millis());
+        let [successes, all] = [answers.only(|answer| answer.succeeded).p99(), answers.p99()]
+            .map(|p99| p99.map_or("none".into(), |p99| format!("{} ms", p99.as_millis())));
+        println!("| {name} | {:.1} | {successes} | {all} |", answers.goodput());
         results.push((kind, answers.goodput()));
     }
 

@@ -22,6 +22,7 @@ pages! {
     fallbacks: "fallbacks.md",
     fleet: "fleet.md",
     functions: "functions.md",
+    goodput: "goodput.md",
     grpc: "grpc.md",
     guide: "guide.md",
     hedging: "hedging.md",

@@ -1,344 +1,259 @@
-//! Decides from a series of latencies whether requests are queueing somewhere behind the layer.
+//! Decides from a route's answers whether its requests seem to be queueing behind the layer.
 //!
-//! High latency alone is no evidence, since a dependency can be slow without being full. A queue
-//! shows as latency that keeps rising while throughput does not.
+//! High latency is no sign, since a dependency can be slow without being full. The signs are a line
+//! that keeps getting longer, a slowdown that comes with a surge in demand, and the loss of nearly
+//! every request. None is proof: the limit that follows has to show that it helps.
 
-use stormbreak_core::internal::Time;
+use stormbreak_core::internal::{Pace, Time};
 
-use crate::long_queue::{LongQueue, Progress};
-use crate::{MILLISECOND, SECOND};
+use crate::message::Ending;
+use crate::order::{Line, Order};
+use crate::{ENOUGH, FEW, LONG, MILLISECOND, SECOND, SLOW, smooth};
 
-/// A window closes once it has both this many samples and this length.
-const WINDOW_SAMPLES: u32 = 10;
-const WINDOW_LENGTH: u64 = 50 * MILLISECOND;
-/// A window that may report a queue needs more samples, so that chance does not explain it.
-const SLOWDOWN_SAMPLES: u32 = 16;
-/// A request is slow if it takes more than twice the baseline plus this. The margin keeps ordinary
-/// jitter on very fast routes from counting.
-const MARGIN: f64 = (10 * MILLISECOND) as f64;
-/// Latency is still rising if it has grown by this factor since it was last noted.
-const RISE: f64 = 1.5;
-/// A jump by this factor from one window to the next is a step, unless latency has been rising for
-/// several windows in a row.
-const JUMP: f64 = 1.25;
-const STEADY_RISE_WINDOWS: u32 = 3;
-/// Latencies are about equal if their standard deviation is at most this share of their mean.
-const NARROW: f64 = 0.33;
-/// Widely spread latencies must rise by this factor, compared with the first few slow windows.
-const WIDE_RISE: f64 = 3.0;
-/// Just after a start, throughput is still rising. It is trusted as usual after this many windows.
-const CALM_WINDOWS: u32 = 3;
-/// Failures are evidence at this share of the requests, or at the second if latencies are widely
-/// spread, since some of those run out of time with no queue at all.
-const MANY_FAILED: f64 = 0.25;
-const MANY_FAILED_IF_WIDE: f64 = 0.75;
-/// In a queue, timeouts take less than this many times as long as the successes beside them.
-const HUNG: f64 = 3.0;
-const ONSET_WINDOWS: f64 = 3.0;
-/// The baseline follows higher latency this slowly, so that a growing queue does not become normal.
-const BASELINE_RISE_TIME: f64 = (30 * SECOND) as f64;
-/// With fewer requests than this in flight, there is no queue for a limit to shorten.
-const MIN_CONCURRENCY: f64 = 3.0;
+/// Demand that exceeds the usual by this factor is not there by chance.
+const SURGE: f64 = 1.7;
+/// A request is slow if it takes [`SLOW`] times the usual, plus this margin for ordinary jitter.
+const JITTER: f64 = (10 * MILLISECOND) as f64;
+/// What is usual is a mean over the first time. While requests are slow it follows over the second,
+/// so that a growing queue does not become usual.
+const USUAL_SPAN: f64 = (10 * SECOND) as f64;
+const UNUSUAL_SPAN: f64 = (60 * SECOND) as f64;
+/// A line is growing once it has twice become longer by this factor. A step in latency does so once.
+const RISE: f64 = 1.2;
+/// A queue is tested once it takes this share of the callers' time, or [`LONG`]. That early, the
+/// requests that a needless test holds back are still answered in time.
+const LONG_SHARE: f64 = 0.3;
+/// A route is failing while it loses this share of its requests.
+const MOST: f64 = 0.8;
+/// That must last for this many times the callers' patience, or half as long if answers had slowed down.
+const FAILING_FOR: f64 = 5.0;
+/// After a needless test, the next waits for this many times its length. That bounds their cost.
+const CLEARED_FOR: f64 = 50.0;
 
-/// How a handler ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
-    Success,
-    /// It reported a timeout, or it was dropped because its time was up or its caller left.
-    Timeout,
-    Failure,
-    /// It refused the request as invalid, which says nothing about load.
-    Neutral,
-}
-
-/// Evidence that requests are queueing.
+/// What a detector has seen.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Congestion {
-    /// The mean latency in the last window.
+pub(crate) struct Sign {
+    /// The time that the requests in flight will take, and the time that their callers have.
+    pub(crate) wait: f64,
+    pub(crate) patience: f64,
+    /// How long the latest requests took.
     pub(crate) latency: f64,
-    /// The number of requests in flight that this latency corresponds to, by Little's law.
-    pub(crate) concurrency: f64,
-    /// The time that requests have, on average.
-    pub(crate) time_allowed: f64,
-    /// If the queue is long, the least time that it is thought to take. Otherwise zero.
-    pub(crate) expected_wait: f64,
-    /// The queue is long, and has been growing for too long to be a burst.
-    pub(crate) is_lasting: bool,
-    /// The baseline was learned while the server was calm, and not from the start of this queue.
-    pub(crate) knows_baseline: bool,
-    /// So many requests in the window failed that the queue must have outgrown their time.
-    pub(crate) many_failed: bool,
-    /// At least a quarter of the requests in the window timed out.
-    pub(crate) many_timed_out: bool,
-    /// Requests went straight from succeeding quickly to timing out, as they do in an outage.
-    pub(crate) stalled: bool,
-    pub(crate) last_success_latency: f64,
+    /// Far more requests come than usually do, or than are answered.
+    pub(crate) is_surge: bool,
+    /// Nearly all requests are being lost already.
+    pub(crate) is_failing: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Detector {
-    /// The latency and throughput when there is no queue. `None` until the first window closes.
-    baseline: Option<Level>,
-    window: Option<(Time, Window)>,
-    /// Set while most requests are slow.
-    slowdown: Option<Slowdown>,
-    last_success_latency: f64,
-    /// The mean latency in the last window.
-    latency: f64,
-    /// How many windows in a row have had a higher latency than the one before.
-    rises_in_a_row: u32,
-    /// A moving average of the time that requests have.
-    time_allowed: Option<f64>,
-    long_queue: LongQueue,
-    /// How many windows the baseline's throughput has been learned from.
-    calm_windows: u32,
+    pub(crate) in_flight: usize,
+    pub(crate) order: Order,
+    /// How fast requests start, and are answered.
+    demand: Pace,
+    pace: Pace,
+    /// The latency and the time between requests when all is calm, and the number of answers behind them.
+    usual: f64,
+    usual_spacing: f64,
+    calm_answers: u32,
+    recent: Option<f64>,
+    /// The last answer, or the end of an idle time if that was later.
+    progress: Option<Time>,
+    growth: Option<Growth>,
+    /// How long callers have been seen to wait before they give up.
+    gave_up: Option<f64>,
+    lost_share: f64,
+    failing_since: Option<Time>,
+    /// Until this time, a test has shown that slowness is no queue.
+    cleared_until: Option<Time>,
 }
 
+/// A series of answers that have all waited their turn.
 #[derive(Clone, Copy, Debug)]
-struct Level {
-    /// The mean latency of successes.
-    latency: f64,
-    /// Successes in a nanosecond.
-    rate: f64,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Slowdown {
-    /// The mean latency that a further rise is measured from.
-    latency: f64,
-    /// The average of the slowdown's first few windows, and how many it covers so far.
-    onset: Level,
-    windows: f64,
-    recent_rate: f64,
-    was_narrow: bool,
-}
-
-#[derive(Debug, Default)]
-struct Window {
-    started: u64,
-    successes: u32,
-    slow_successes: u32,
-    success_time: f64,
-    success_time_squared: f64,
-    timeouts: u32,
-    timeout_time: f64,
-    other_failures: u64,
-    neutral: u64,
-}
-
-impl Window {
-    fn failures(&self) -> f64 {
-        f64::from(self.timeouts) + self.other_failures as f64
-    }
-
-    /// Whether a tenth of the requests or more timed out, and took far longer than the successes.
-    fn has_hung_shard(&self) -> bool {
-        let (successes, timeouts) = (f64::from(self.successes), f64::from(self.timeouts));
-        9.0 * timeouts >= successes
-            && self.timeout_time * successes > HUNG * self.success_time * timeouts
-    }
-
-    fn failure_share(&self) -> f64 {
-        let hung = if self.has_hung_shard() { self.timeouts } else { 0 };
-        let failures = self.failures() - f64::from(hung);
-        failures / (failures + f64::from(self.successes))
-    }
-
-    fn progress(&self, length: u64) -> Progress {
-        Progress { successes: self.successes.into(), time: length as f64 }
-    }
-
-    fn finished(&self) -> f64 {
-        f64::from(self.successes) + self.failures() + self.neutral as f64
-    }
+struct Growth {
+    first_latency: f64,
+    /// The requests in flight at the last rise.
+    in_flight: f64,
+    rises: u32,
 }
 
 impl Detector {
-    pub(crate) fn baseline(&self) -> Option<f64> {
-        self.baseline.map(|baseline| baseline.latency)
+    pub(crate) fn usual(&self) -> f64 {
+        self.usual
     }
 
-    /// Whether the baseline was learned while requests were quick, and not from the start of a queue.
-    fn knows_baseline(&self) -> bool {
-        self.calm_windows >= CALM_WINDOWS
+    pub(crate) fn knows_usual(&self) -> bool {
+        self.calm_answers >= ENOUGH
     }
 
-    /// Counts a request that has been passed to the handler, and had `time_allowed` when it arrived.
-    pub(crate) fn start(&mut self, time_allowed: f64) {
-        let average = self.time_allowed.get_or_insert(time_allowed);
-        *average += (time_allowed - *average) / 32.0;
-        if let Some((_, window)) = &mut self.window {
-            window.started += 1;
-        }
-    }
-
-    /// Reports congestion if there is a queue, and with `in_flight` requests it is too long to ignore.
-    pub(crate) fn long_queue(&mut self, now: Time, in_flight: usize) -> Option<Congestion> {
-        if (in_flight as f64) < MIN_CONCURRENCY {
-            // Whatever queue there was has drained.
-            self.long_queue = LongQueue::default();
-        }
-        let open = self.window.as_ref().map(|(opened, window)| window.progress(now.since(*opened)));
-        self.long_queue.check(in_flight, open.unwrap_or_default())
-    }
-
-    /// Drops the evidence so far, so that another report needs latency to rise again. The requests
-    /// that a lifted limit lets in are not taken for a rise in demand.
-    pub(crate) fn forget_queue(&mut self) {
-        (self.long_queue, self.slowdown, self.calm_windows) = (LongQueue::default(), None, 0);
-    }
-
-    pub(crate) fn latency(&self) -> f64 {
-        self.latency
+    pub(crate) fn recent(&self) -> f64 {
+        self.recent.unwrap_or(0.0)
     }
 
     pub(crate) fn is_slow(&self, latency: f64) -> bool {
-        latency > 2.0 * self.baseline().unwrap_or(0.0) + MARGIN
+        latency > SLOW * self.usual + JITTER
     }
 
-    /// A request that was given less time than it usually needs says nothing about the server.
-    pub(crate) fn discount(&self, latency: f64, ending: Ending) -> Ending {
-        let had_time = latency > self.baseline().unwrap_or(0.0) + MARGIN;
-        if ending == Ending::Timeout && !had_time { Ending::Neutral } else { ending }
+    /// Whether these requests have themselves slowed down to about `latency`. Where there are too few
+    /// to know what is usual, it is enough that they are that slow and the sign `is_widespread`.
+    pub(crate) fn shares(&self, now: Time, latency: f64, is_widespread: bool) -> bool {
+        let taking = self.recent().max(if self.in_flight > 0 { self.quiet_for(now) } else { 0.0 });
+        let has_slowed =
+            self.is_slow(taking) && self.recent.is_some() || is_widespread && !self.knows_usual();
+        has_slowed && taking >= latency / 2.0 && !self.order.is_split()
     }
 
-    /// Adds one finished request, and reports congestion if it closes a window that shows some.
-    pub(crate) fn observe(&mut self, now: Time, latency: f64, end: Ending) -> Option<Congestion> {
-        let slow = self.is_slow(latency);
-        let (opened, window) = self.window.get_or_insert_with(|| (now, Window::default()));
-        match end {
-            Ending::Success => {
-                window.successes += 1;
-                window.slow_successes += u32::from(slow);
-                window.success_time += latency;
-                window.success_time_squared += latency * latency;
-                self.last_success_latency = latency;
-            }
-            Ending::Timeout => {
-                window.timeouts += 1;
-                window.timeout_time += latency;
-            }
-            Ending::Failure => window.other_failures += 1,
-            Ending::Neutral => window.neutral += 1,
+    /// A test has shown that `wait` was no queue.
+    pub(crate) fn clear(&mut self, now: Time, wait: f64) {
+        self.cleared_until = Some(now.plus((CLEARED_FOR * wait.max(LONG)) as u64));
+    }
+
+    /// Drops the signs so far, so that another needs fresh evidence.
+    pub(crate) fn start_over(&mut self) {
+        (self.growth, self.failing_since, self.lost_share) = (None, None, 0.0);
+    }
+
+    pub(crate) fn start(&mut self, now: Time) -> Line {
+        if self.in_flight == 0 {
+            self.progress = Some(now);
         }
-        let (samples, length) = (window.successes + window.timeouts, now.since(*opened));
-        let needed = if self.slowdown.is_some() { SLOWDOWN_SAMPLES } else { WINDOW_SAMPLES };
-        if samples < needed || length < WINDOW_LENGTH {
+        self.in_flight += 1;
+        self.demand.record(now);
+        self.order.start(self.in_flight - 1)
+    }
+
+    /// Notes the end of a request that was under a limit, and so shows nothing about what is usual.
+    /// If it was answered in its turn, returns how many ended while it ran.
+    pub(crate) fn follow(
+        &mut self,
+        now: Time,
+        line: Line,
+        latency: f64,
+        end: Ending,
+    ) -> Option<f64> {
+        self.in_flight -= 1;
+        if end != Ending::Answered {
+            self.order.leave();
             return None;
         }
-        let (_, window) = self.window.take()?;
-        let time = window.success_time + window.timeout_time;
-        let latency = time / f64::from(samples);
-        let previous = std::mem::replace(&mut self.latency, latency);
-        self.rises_in_a_row =
-            if latency > 1.02 * previous { self.rises_in_a_row.saturating_add(1) } else { 0 };
-        if let Some(slowdown) = &mut self.slowdown
-            && latency > JUMP * previous
-            && self.rises_in_a_row < STEADY_RISE_WINDOWS
-        {
-            slowdown.latency = latency;
-        }
-        let concurrency = time / length as f64;
-        let congested = (window.successes == 0 || self.shows_queue(&window, length))
-            && concurrency >= MIN_CONCURRENCY;
-        let is_narrow = self.slowdown.is_some_and(|slowdown| slowdown.was_narrow);
-        let many = if is_narrow { MANY_FAILED } else { MANY_FAILED_IF_WIDE };
-        let congestion = Congestion {
-            latency,
-            concurrency,
-            time_allowed: self.time_allowed.unwrap_or(0.0),
-            expected_wait: 0.0,
-            is_lasting: false,
-            knows_baseline: self.knows_baseline(),
-            many_failed: window.failure_share() >= many,
-            last_success_latency: self.last_success_latency,
-            many_timed_out: 4 * u64::from(window.timeouts) >= u64::from(samples),
-            stalled: window.successes == 0 && self.last_success_latency < latency / 2.0,
-        };
-        // Hung requests are in flight too, and would be taken for a long queue.
-        if window.has_hung_shard() || self.slowdown.is_none() && !congested {
-            self.long_queue = LongQueue::default();
-        } else {
-            self.long_queue.add_window(window.progress(length), congestion, congested);
-        }
-        congested.then_some(congestion)
+        let recent = self.recent.unwrap_or(latency);
+        // A rarely used route has only its last answer to go by.
+        let weight =
+            (self.quiet_for(now) / (latency + recent).max(1.0)).clamp(f64::from(FEW).recip(), 1.0);
+        (self.recent, self.progress) = (Some(recent + weight * (latency - recent)), Some(now));
+        self.pace.record(now);
+        self.order.answer(line, self.is_slow(latency))
     }
 
-    /// Judges a window that has at least one success, and learns the baseline from it.
-    fn shows_queue(&mut self, window: &Window, length: u64) -> bool {
-        let successes = f64::from(window.successes);
-        let level =
-            Level { latency: window.success_time / successes, rate: successes / length as f64 };
-        let knows_baseline = self.knows_baseline();
-        let Some(baseline) = &mut self.baseline else {
-            self.baseline = Some(level);
+    /// Notes the end of a request that was `allowed` so much time.
+    pub(crate) fn observe(
+        &mut self,
+        now: Time,
+        line: Line,
+        latency: f64,
+        allowed: f64,
+        ending: Ending,
+    ) -> Option<Sign> {
+        if ending == Ending::Answered {
+            self.learn(now, line, latency);
+        }
+        let ended_meanwhile = self.follow(now, line, latency, ending);
+        if ending != Ending::Answered {
+            // A caller that leaves before an answer was due says nothing about the server.
+            let counts =
+                ending == Ending::Lost && self.is_slow(latency) && latency >= self.recent() / 2.0;
+            return counts.then(|| self.lost(now, latency))?;
+        }
+        self.gave_up = self.gave_up.filter(|&gave_up| latency < SLOW * gave_up);
+        self.lost_share -= self.lost_share / f64::from(2 * ENOUGH);
+        self.failing_since = self.failing_since.filter(|_| self.is_slow(latency));
+
+        let (in_flight, recent) = (self.in_flight as f64, self.recent());
+        let has_grown = self.has_grown(ended_meanwhile.is_some(), latency);
+        let (demand, pace) = (self.demand.recent(now), self.pace.recent(now));
+        let has_surged = self.knows_usual() && demand * self.usual_spacing > SURGE;
+        // A surge fills a queue faster than answers can show. It is tested while that is still quick.
+        let is_flooded = has_surged
+            && self.order.is_known()
+            && recent < LONG / 2.0
+            && self.is_slow(recent / SLOW);
+        let pace = ended_meanwhile
+            .filter(|_| has_grown)
+            .map(|ended| ended / latency)
+            .or(is_flooded.then_some(pace))?;
+
+        let patience = self.gave_up.map_or(allowed, |gave_up| gave_up.min(allowed));
+        let is_surge = has_surged || !self.knows_usual() || demand > SURGE * SURGE * pace;
+        let sign =
+            Sign { wait: in_flight / pace, patience, latency: recent, is_surge, is_failing: false };
+        let is_long = sign.wait > (LONG_SHARE * patience).min(LONG) && self.is_slow(recent);
+        // A test delays requests, so it is made only while they have time to spare.
+        let is_affordable = recent < patience.max(LONG) / 2.0 && !self.is_cleared(now);
+        (is_long && is_affordable && self.is_one_line()).then_some(sign)
+    }
+
+    fn learn(&mut self, now: Time, line: Line, latency: f64) {
+        // This goes by the earlier answers, since passing over slow ones would make the mean too low.
+        let has_slowed = self.knows_usual() && self.is_slow(self.recent());
+        let is_filling = line.ahead >= FEW as usize && self.in_flight > 2 * line.ahead;
+        let is_calm = !has_slowed && !is_filling || self.calm_answers == 0;
+        self.calm_answers = self.calm_answers.saturating_add(is_calm.into());
+        let (span, least) = if is_calm {
+            (USUAL_SPAN, 1.0 / f64::from(self.calm_answers))
+        } else {
+            (UNUSUAL_SPAN, 0.0)
+        };
+        let weight = (self.quiet_for(now) / span).min(f64::from(FEW).recip()).max(least);
+        self.usual += weight * (latency - self.usual);
+        // Averaging the time between requests keeps a few that came together from counting for much.
+        let spacing = self.demand.recent(now).recip().min(USUAL_SPAN);
+        let usual = if self.calm_answers <= FEW { spacing } else { self.usual_spacing };
+        self.usual_spacing = usual + weight * (spacing - usual);
+    }
+
+    /// Whether the line has just become longer once more, and slower too.
+    fn has_grown(&mut self, is_in_turn: bool, latency: f64) -> bool {
+        let (in_flight, recent) = (self.in_flight as f64, self.recent());
+        let steady = |it: &Growth| (1.0 / SLOW..SLOW).contains(&(in_flight / it.in_flight));
+        let fresh = Growth { first_latency: latency.max(recent), in_flight, rises: 0 };
+        self.growth = is_in_turn.then(|| self.growth.filter(steady).unwrap_or(fresh));
+        let Some(growth) = self.growth.as_mut().filter(|it| in_flight >= RISE * it.in_flight)
+        else {
             return false;
         };
-        let rise_weight = length.min(SECOND) as f64 / BASELINE_RISE_TIME;
-        let weight = if level.latency < baseline.latency { 0.1 } else { rise_weight };
-        baseline.latency += weight * (level.latency - baseline.latency);
-        let slow_share = f64::from(window.slow_successes) / successes;
-        if slow_share < 0.5 {
-            baseline.rate += 0.1 * (level.rate - baseline.rate);
-            self.calm_windows = self.calm_windows.saturating_add(1);
-        }
-
-        // A step in latency also makes requests pile up, but it does not raise demand.
-        let surge = slow_share >= 0.5
-            && knows_baseline
-            && window.started as f64 >= 2.0 * window.finished()
-            && window.started as f64 / length as f64 >= 1.8 * baseline.rate;
-
-        if slow_share < 0.75 {
-            self.slowdown = None;
-        } else if let Some(slowdown) = &mut self.slowdown {
-            return slowdown.shows_queue(window, level) || surge;
-        } else {
-            self.slowdown = Some(Slowdown::new(level));
-        }
-        surge
-    }
-}
-
-impl Slowdown {
-    fn new(level: Level) -> Self {
-        Self {
-            latency: level.latency,
-            windows: 1.0,
-            onset: level,
-            recent_rate: level.rate,
-            was_narrow: false,
-        }
+        (growth.in_flight, growth.rises) = (in_flight, growth.rises.saturating_add(1));
+        growth.rises >= 2 && latency > RISE * growth.first_latency
     }
 
-    fn shows_queue(&mut self, window: &Window, level: Level) -> bool {
-        let rose = level.latency >= RISE * self.latency;
-        if rose {
-            self.latency = level.latency;
-        }
-        self.recent_rate += (level.rate - self.recent_rate) / ONSET_WINDOWS;
-        if self.windows < ONSET_WINDOWS {
-            self.windows += 1.0;
-            self.onset.latency += (level.latency - self.onset.latency) / self.windows;
-            self.onset.rate += (level.rate - self.onset.rate) / self.windows;
-        }
-        // A deadline or a limit further down stops latency from rising, and fails requests instead.
-        let successes = f64::from(window.successes);
-        let failure_share = window.failure_share();
+    fn lost(&mut self, now: Time, latency: f64) -> Option<Sign> {
+        let patience = self.gave_up.map_or(latency, |known| smooth(known, latency));
+        self.gave_up = Some(patience);
+        self.lost_share += (1.0 - self.lost_share) / f64::from(2 * ENOUGH);
+        self.failing_since = (self.lost_share > MOST).then(|| self.failing_since.unwrap_or(now));
+        // A queue slows answers down before it stops them. Otherwise this is more likely to pass.
+        let is_likely = self.is_slow(self.recent() / 2.0) && !self.is_cleared(now);
+        let has_lasted = now.since(self.failing_since?) as f64
+            > FAILING_FOR * patience / if is_likely { 2.0 } else { 1.0 };
+        // A server that has never answered is assumed to manage a few requests in the callers' time.
+        let wait = self.pace.time_to_answer(now, self.in_flight as f64);
+        let wait = wait.clamp(patience, patience * (1.0 + self.in_flight as f64 / 4.0));
+        (has_lasted && self.is_one_line()).then_some(Sign {
+            wait,
+            patience,
+            latency: patience,
+            is_surge: false,
+            is_failing: true,
+        })
+    }
 
-        // A first-in, first-out queue delays every request about equally.
-        let variance = window.success_time_squared / successes - level.latency.powi(2);
-        let narrow = variance <= (NARROW * level.latency).powi(2);
-        let was_narrow = std::mem::replace(&mut self.was_narrow, narrow);
-        if narrow {
-            // Failures can go on for hours, and one window in so many is narrow by chance.
-            return rose || was_narrow && failure_share >= MANY_FAILED;
-        }
-        // Widely spread latencies come from a server that shares its time among all requests, or
-        // from a step. After a step the mean rises for a while too, because the slowest requests
-        // finish last, but then throughput rises with it.
-        let saturated = level.latency >= WIDE_RISE * self.onset.latency
-            && self.recent_rate <= 1.15 * self.onset.rate;
-        saturated || failure_share >= MANY_FAILED_IF_WIDE
+    fn is_one_line(&self) -> bool {
+        self.in_flight >= ENOUGH as usize && !self.order.is_split()
+    }
+
+    fn is_cleared(&self, now: Time) -> bool {
+        self.cleared_until.is_some_and(|until| now < until)
+    }
+
+    fn quiet_for(&self, now: Time) -> f64 {
+        self.progress.map_or(0.0, |progress| now.since(progress) as f64)
     }
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use stormbreak_core::internal::sync::Mutex;
-use stormbreak_core::internal::{Adjustment, Time, contain_panic};
+use stormbreak_core::internal::{Adjustment, Listeners, Time};
 
-use crate::ShedSnapshot;
-use crate::detector::Ending;
 use crate::machine::{Arrival, Decision, Machine};
+use crate::message::Ending;
 use crate::queue::Rank;
 use crate::settings::Settings;
+use crate::{ShedEvent, ShedSnapshot};
 
 pub(crate) struct Shared {
     pub(crate) settings: Settings,
+    listeners: Listeners<ShedEvent>,
     state: Mutex<State>,
 }
 
@@ -30,7 +31,11 @@ impl Shared {
             #[cfg(feature = "metrics")]
             published: crate::metrics::Published::default(),
         };
-        Self { settings, state: Mutex::new(state) }
+        Self {
+            listeners: Listeners::new(settings.listeners.clone()),
+            settings,
+            state: Mutex::new(state),
+        }
     }
 
     pub(crate) fn snapshot(&self) -> ShedSnapshot {
@@ -57,9 +62,7 @@ impl Shared {
         crate::metrics::publish(&self.settings.name, figures, &effects.events);
         for event in &effects.events {
             event.log(&self.settings.name);
-            for listener in &self.settings.listeners {
-                contain_panic(|| listener(event));
-            }
+            self.listeners.announce(event);
         }
         result
     }
@@ -71,6 +74,7 @@ stormbreak_core::opaque_debug!(Shared);
 pub(crate) struct Place {
     shared: Arc<Shared>,
     rank: Rank,
+    pub(crate) deadline: Time,
     /// `None` once the place has been given up.
     decision: Option<Decision>,
     /// How long the handler ran before it first had to wait.
@@ -78,13 +82,18 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    pub(crate) fn request(shared: Arc<Shared>, now: Time, arrival: Arrival) -> Self {
+    pub(crate) fn request(shared: Arc<Shared>, now: Time, arrival: Arrival<'_>) -> Self {
         // The decision is stored before events are reported, so a panic there cannot leak the place.
-        let mut place = Self { shared, rank: arrival.rank, decision: None, first_poll: None };
+        let Arrival { rank, deadline, .. } = arrival;
+        let mut place = Self { shared, rank, deadline, decision: None, first_poll: None };
         place
             .shared
             .update(now, |machine, now| place.decision = Some(machine.arrive(now, arrival)));
         place
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.shared.settings
     }
 
     pub(crate) fn decision(&self) -> Option<Decision> {
@@ -122,6 +131,6 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.release(Ending::Timeout);
+        self.release(Ending::Lost);
     }
 }

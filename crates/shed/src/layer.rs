@@ -3,15 +3,15 @@ use std::task::{Context, Poll};
 
 use http::request::Parts;
 use http::{Request, Response};
-use stormbreak_core::Priority;
+use http_body::Body;
 use stormbreak_core::internal::{Inherited, MAX_COHORT, Time};
+use stormbreak_core::{Priority, Route};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::handle::{Place, Shared};
 use crate::machine::{Arrival, Decision};
 use crate::queue::Rank;
-use crate::route_key::RouteKey;
 use crate::settings::Settings;
 use crate::{ResponseFuture, ShedBuilder, ShedSnapshot, message};
 
@@ -74,6 +74,7 @@ impl<S> ShedService<S> {
 impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for ShedService<S>
 where
     S: Service<Request<ReqBody>, Response = Response<ResBody>> + Clone,
+    ReqBody: Body,
     ResBody: Default,
 {
     type Response = Response<ResBody>;
@@ -88,25 +89,19 @@ where
         let (mut head, body) = request.into_parts();
         let inherited = Inherited::current();
         let rank = rank(&self.shared.settings, &inherited, &mut head);
-        let route = RouteKey::new(head.method.as_str(), head.uri.path());
-        let grpc = message::grpc_content_type(&head.headers);
+        let route = Route::http((), head.method.as_str(), head.uri.path());
         let request = Request::from_parts(head, body);
 
-        let arrival = Arrival { route, rank, deadline: inherited.deadline };
+        let arrival =
+            Arrival { route, path: request.uri().path(), rank, deadline: inherited.deadline };
         let place = Place::request(self.shared.clone(), Time::now(), arrival);
-        match place.decision() {
-            Some(Decision::Run(_)) => {
-                let handler = place.enter(|| self.inner.call(request));
-                ResponseFuture::running(place, handler)
-            }
-            Some(Decision::Wait { .. }) => {
-                // The waiting request takes the service that was polled ready.
-                let fresh = self.inner.clone();
-                let ready = std::mem::replace(&mut self.inner, fresh);
-                ResponseFuture::waiting(place, grpc, Some(Box::new((ready, request))))
-            }
-            Some(Decision::Shed(_)) | None => ResponseFuture::waiting(place, grpc, None),
+        if let Some(Decision::Run(_)) = place.decision() {
+            let handler = place.enter(|| self.inner.call(request));
+            return ResponseFuture::running(place, handler);
         }
+        // The waiting request takes the service that was polled ready.
+        let fresh = self.inner.clone();
+        ResponseFuture::waiting(place, std::mem::replace(&mut self.inner, fresh), request)
     }
 }
 
@@ -120,5 +115,6 @@ fn rank(settings: &Settings, inherited: &Inherited, head: &mut Parts) -> Rank {
     let cohort = inherited.cohort.or_else(|| message::cohort(&head.headers).filter(|_| trusted));
     let cohort = cohort.unwrap_or_else(|| settings.random.up_to(MAX_COHORT.into()) as u8);
     message::correct_claims(&mut head.headers, priority, cohort);
-    Rank { priority, is_retry: inherited.caller_attempt > 0, cohort }
+    let caller = settings.caller.as_ref().map_or(0, |key| key(head));
+    Rank { priority, caller, is_retry: inherited.caller_attempt > 0, cohort }
 }

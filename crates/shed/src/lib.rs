@@ -11,7 +11,7 @@
 //!     Ok::<_, Infallible>(http::Response::new(String::from("hello")))
 //! });
 //!
-//! assert_eq!(server.oneshot(http::Request::new(())).await.unwrap().status(), 200);
+//! assert_eq!(server.oneshot(http::Request::new(String::new())).await.unwrap().status(), 200);
 //! assert_eq!((shed.snapshot().admitted(), shed.snapshot().limit()), (1, None));
 //! # }
 //! ```
@@ -21,18 +21,27 @@
 //!
 //! # How it works
 //!
-//! 1. There is no limit until a route's latency is well above its usual value and still rising, and
-//!    either the queue has become long or requests are failing. Time spent waiting for a CPU counts as
-//!    latency.
-//! 2. The layer then limits how many requests run at once on the affected routes. If that lowers
-//!    throughput and not latency, there was no queue, and the limit is lifted.
-//! 3. Requests over the limit wait in a queue, so a burst is delayed but not refused.
-//! 4. Once the queue is longer than callers can wait, the layer sheds. It keeps only a short queue,
-//!    and refuses lower priorities first, then retries, then higher cohorts. It also lowers the limit
-//!    for as long as that lowers latency.
+//! 1. **A limit must pay for itself.** When requests seem to be queueing, the layer lets fewer run at
+//!    once. If that costs answers, there was no queue, and the limit is lifted. Otherwise, while the
+//!    server is overloaded, it keeps each cut that costs no answers and each raise that gains some.
+//!    While nothing at all is answered, it lets in only probes. Waiting for a CPU counts as latency.
+//! 2. **A request is refused only if it would be late, or a more important one needs its place.** It
+//!    waits for as long as its deadline allows, so a batch is delayed but not refused. Once requests
+//!    are being lost anyway, the queue is kept short. Lower priorities are refused first, then
+//!    [callers that are over their share](ShedBuilder::fair_by), then retries, then higher cohorts.
+//! 3. **A route is limited only on its own evidence.** One that has not slowed down never waits, and
+//!    nor does one on which quick requests pass the slow ones.
+//!
+//! The server counts as overloaded while over a tenth of the limited requests are lost. A request
+//! that is not critical then waits 125 ms, or for eight answers if that is longer. The limit is lifted
+//! after two seconds in which nothing has had to wait for long.
+//!
+//! A route is a method and a path without its ids. Up to 1,024 are tracked. Any more are grouped by
+//! their first segment, and so are new routes while 64 others have been requested only once.
 //!
 //! A shed request gets 503 with `retry-after`, or UNAVAILABLE with a pushback over gRPC. Its handler
-//! never runs. The layer adds no error of its own and starts no task.
+//! never runs. The layer adds no error of its own and starts no task. Each request takes a short lock
+//! at its start and its end, and is in flight until its response's headers are ready.
 //!
 //! # Defaults
 //!
@@ -40,7 +49,9 @@
 //! |---|---|
 //! | [`name`](ShedBuilder::name) | `default` |
 //! | [`max_queue`](ShedBuilder::max_queue) | 10,000 requests |
-//! | [`max_wait`](ShedBuilder::max_wait) | 10 s |
+//! | [`max_wait`](ShedBuilder::max_wait) | the request's deadline |
+//! | [`max_drain`](ShedBuilder::max_drain) | 1 MiB |
+//! | [`fair_by`](ShedBuilder::fair_by) | all callers are one |
 //! | [`priority`](ShedBuilder::priority) | `normal`, or `low` if the caller says so |
 //! | [`trust_callers`](ShedBuilder::trust_callers) | off |
 //!
@@ -66,28 +77,27 @@
 //!
 //! [`ShedBuilder::on_event`] passes the same events to your own code.
 
-mod backlog;
+mod control;
 mod detector;
+mod drain;
 mod event;
 mod future;
 mod handle;
 mod layer;
 mod limit;
-mod limiting;
-mod long_queue;
+mod losses;
 mod machine;
-mod measurement;
 mod message;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod order;
 mod queue;
-mod route_key;
+mod reading;
 mod routes;
 mod settings;
 mod snapshot;
 #[cfg(test)]
 mod tests;
-mod trial;
 
 pub use event::{ShedEvent, ShedReason};
 pub use future::ResponseFuture;
@@ -98,3 +108,17 @@ pub use snapshot::ShedSnapshot;
 // Spans of time are `u64` nanoseconds throughout.
 const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1_000 * MILLISECOND;
+
+/// The fewest requests that a change is concluded from. Fewer would act sooner, and more often by chance.
+const ENOUGH: u32 = 16;
+/// The fewest that make a line, and that a moving average covers.
+const FEW: u32 = ENOUGH / 2;
+/// Latencies that differ by less than this factor are alike.
+const SLOW: f64 = 1.5;
+/// A queue that takes this long is worth testing, however patient its callers are.
+const LONG: f64 = (600 * MILLISECOND) as f64;
+
+/// Moves a moving average toward a new value.
+fn smooth(average: f64, value: f64) -> f64 {
+    average + (value - average) / f64::from(FEW)
+}

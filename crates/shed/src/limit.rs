@@ -1,352 +1,383 @@
-//! Finds the number of requests that the server can work on at once.
+//! Finds how many requests the server can work on at once.
 //!
-//! A [trial](crate::trial) first shows that there is such a number, unless requests are already failing.
-//! Above that number, latency is proportional to the limit and throughput is constant. Below it,
-//! latency is constant. So the limit is halved until latency stops falling, which gives the latency
-//! with no queue. That latency times the best throughput is the server's capacity, by Little's law.
-//! The latency with no queue is only ever measured this way, so it cannot drift upward under load.
+//! Above that number, latency is proportional to the limit and the pace of answers is constant. Below
+//! it, the pace is proportional to the limit. So every change of the limit is an experiment: a cut
+//! stays if it costs no answers, and a raise stays if it gains some.
 
-use stormbreak_core::internal::Time;
+use stormbreak_core::internal::{Time, in_flight_for};
 
-use crate::SECOND;
-use crate::detector::Congestion;
-use crate::measurement::{Measurement, Reading, Sample};
-use crate::trial::{Ended, Finding, Trial};
+use crate::detector::Sign;
+use crate::message::Ending;
+use crate::reading::{Estimate, Reading};
+use crate::{ENOUGH, FEW, LONG, SECOND, SLOW};
 
-/// Halving the limit helped if latency fell below this share of what it was.
-const HELPED: f64 = 0.8;
-/// Latencies that are spread this widely are no longer evened out by a queue. Readings are then
-/// noisy, so a search goes on only while throughput stays above [`KEPT_SHARE`] of the best.
-const WIDE_SPREAD: f64 = 0.5;
-const KEPT_SHARE: f64 = 0.8;
-/// A search also ends when latency is within this factor of the routes' baselines. That spares it the
-/// last halving, which would leave half the server idle.
-const NEAR_BASELINE: f64 = 2.0;
-/// A queue evens latencies out. So a search also ends when their spread, having been below the first of
-/// these, is above the second.
-const EVEN_SPREAD: f64 = 0.45;
-const UNEVEN_SPREAD: f64 = 0.65;
-/// The limit is this multiple of the capacity, plus an allowance for measurement error.
-const HEADROOM: f64 = 1.2;
-const MAX_HEADROOM: f64 = 2.0;
-/// The relative standard error at which a measurement ends.
-const PRECISE: f64 = 0.08;
-/// The same while the limit is doubling, when speed matters more.
-const ROUGH: f64 = 0.2;
-/// The weight of a new reading in the average of throughput.
-const SMOOTHING: f64 = 0.3;
-/// If throughput falls below this share of its value at the last search, the search is repeated.
-const THROUGHPUT_FELL: f64 = 0.65;
-/// A search lowers throughput, so the next one waits this many times as long as its last step took.
-const SEARCH_SPACING: u64 = 30;
-/// The limit is cut when it has as many excess timeouts as places, within these bounds.
-const FEW_TIMEOUTS: usize = 4;
-const MANY_TIMEOUTS: usize = 32;
-/// A cut after timeouts helped if requests now take less than this share of the time that those had.
-const RELIEVED: f64 = 0.6;
-/// A first halving that seems not to help is repeated once if it has taken less than this. Lifting
-/// the limit by mistake costs far more than a short second try.
-const SHORT_TRY: u64 = 2 * SECOND;
-/// In an outage, probes are this far apart, or twice the usual latency if that is longer.
-const PROBE_INTERVAL: u64 = SECOND / 10;
+/// A cut leaves this share of the limit. A deeper one is easier to judge, and costs more if it is wrong.
+const CUT: f64 = 0.4;
+/// A raise multiplies the limit by this. It must gain far more answers than a reading can by chance.
+const RAISE: f64 = 2.0;
+/// The limit is this multiple of the capacity. More wastes latency, and less risks idle workers.
+const HEADROOM: f64 = 1.35;
+/// A pace that is this share of another is as good. Where that is in doubt, the higher limit is kept.
+const NEARLY: f64 = 0.92;
+/// The readings between the first two experiments, and between later ones. Fewer would follow a change
+/// sooner, and cost more answers.
+const FIRST_REST: u32 = 4;
+const REST: u32 = 16;
+/// The limit is stuck when nothing is answered in this many times its latency, and in a second.
+const STUCK: f64 = 10.0;
 
 #[derive(Debug)]
 pub(crate) struct Limit {
     value: usize,
-    changed: Time,
+    /// The server's capacity.
+    pace: Estimate,
+    /// The time that callers have.
+    pub(crate) patience: f64,
     phase: Phase,
-    measurement: Measurement,
-    /// The limit divided by the slowness that it gives: throughput, adjusted for the mix of routes.
-    work_rate: f64,
-    /// Successes in a nanosecond.
-    throughput: f64,
-    /// When a lower limit was first seen to help.
-    proven_at: Option<Time>,
-    /// Whether a search has run to its end.
-    has_settled: bool,
-    knows_baseline: bool,
-    /// The current search has seen latencies that a queue had evened out.
-    was_even: bool,
-    /// The queue had been growing for too long to be a burst.
-    is_lasting: bool,
-    /// A first halving that does not help is repeated before this time.
-    second_try_until: Option<Time>,
-    /// While every request times out as in an outage: when the next one may exceed the limit.
-    next_probe: Option<Time>,
-    probe_interval: u64,
-    /// Whether the layer is shedding. Until it is, throughput matters more than an exact limit.
-    pub(crate) shedding: bool,
+    reading: Reading,
+    updated: Time,
+    /// The last answer, or the end of an idle time if that was later, and the requests lost since then.
+    progress: Time,
+    lost: u32,
+    /// The readings left until the next experiment, and those between it and the one after.
+    rest: u32,
+    next_rest: u32,
+    was_raised: bool,
+    has_searched: bool,
+    /// A cut has cost no answers, so there is a queue.
+    has_paid: bool,
+    /// Demand has surged, or a cut has paid. Lifting the limit by mistake would then bury the server.
+    is_likely: bool,
+    is_second_try: bool,
+    was_closed: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
-    Trial(Trial),
-    /// The trial has shown a queue. A search costs throughput, so it waits while this may be a burst.
-    Absorbing,
-    /// The trial's limit has been halved.
-    AfterTrial,
-    /// Measuring latency at the starting limit, to have something to compare with.
-    Starting {
-        /// If timeouts led here, how long those requests had run. Otherwise zero.
-        timed_out_after: f64,
+    /// Measures the pace that the first cut has to keep.
+    Start,
+    Hold,
+    Cut {
+        from: usize,
     },
-    /// The limit has just been halved, and helped if slowness is well below `compare_with`.
-    Searching {
-        compare_with: f64,
+    Raise {
+        from: usize,
     },
-    Steady(Steady),
+    /// Nothing is answered, so only probes are let in. A backlog of abandoned work can then drain.
+    Closed {
+        since: Time,
+        next_probe: Time,
+        first_answer: Option<Time>,
+    },
 }
 
+/// The limit costs answers, so it must be lifted.
 #[derive(Clone, Copy, Debug)]
-struct Steady {
-    /// The slowness with no queue.
-    unloaded: f64,
-    headroom: f64,
-    /// `work_rate` at the end of the last search.
-    searched_rate: f64,
-    next_search: Time,
-    /// The previous reading showed no queue behind the layer.
-    had_room: bool,
-}
-
-/// Whether a limit is still of use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Keep,
-    /// Lowering it did not stop requests from failing or lower latency, so load is not the cause.
-    DoesNotHelp,
-    /// There is no queue, or the outage or overload that it was set for has ended.
-    NotNeeded,
-}
+pub(crate) struct DoesNotPay;
 
 impl Limit {
-    /// A limit for `in_flight` requests that seem to be queueing, but have not begun to fail.
-    pub(crate) fn on_trial(now: Time, in_flight: usize, congestion: Congestion) -> Self {
-        let trial = Trial::new(now, in_flight, congestion);
-        let limit = Self::after_failures(now, trial.limit(), congestion);
-        let throughput = congestion.concurrency / congestion.latency;
-        Self { phase: Phase::Trial(trial), throughput, ..limit }
-    }
-
-    /// A limit of `value` for a server on which many requests are already failing.
-    pub(crate) fn after_failures(now: Time, value: usize, congestion: Congestion) -> Self {
-        let timed_out_after = if congestion.many_timed_out { congestion.latency } else { 0.0 };
-        Self {
+    /// Stops the `in_flight` requests that gave `sign` from growing.
+    pub(crate) fn new(now: Time, in_flight: usize, sign: Sign) -> Self {
+        let value = in_flight.max(1);
+        let mut limit = Self {
             value,
-            changed: now,
-            phase: Phase::Starting { timed_out_after },
-            measurement: Measurement::new(now, value, PRECISE, 0.0),
-            work_rate: 0.0,
-            throughput: value as f64 / congestion.latency,
-            proven_at: None,
-            has_settled: false,
-            was_even: false,
-            knows_baseline: congestion.knows_baseline,
-            is_lasting: congestion.is_lasting,
-            second_try_until: Some(now.plus(SHORT_TRY)),
-            next_probe: congestion.stalled.then_some(now),
-            probe_interval: PROBE_INTERVAL.max((2.0 * congestion.last_success_latency) as u64),
-            shedding: false,
+            pace: Estimate::guess(value as f64 / sign.wait.max(1.0)),
+            patience: sign.patience,
+            phase: Phase::Start,
+            reading: Reading::default(),
+            updated: now,
+            progress: now,
+            lost: 0,
+            rest: 1,
+            next_rest: FIRST_REST,
+            was_raised: false,
+            has_searched: false,
+            has_paid: false,
+            is_likely: sign.is_surge,
+            is_second_try: false,
+            was_closed: false,
+        };
+        if sign.is_failing {
+            limit.close(now);
+        } else if sign.is_surge && sign.latency < LONG / 2.0 && value > 4 * ENOUGH as usize {
+            // A flood has filled the server too far, while its answers are still quick.
+            let share = (RAISE * LONG / sign.wait).clamp(CUT, 1.0);
+            limit.value = (share * value as f64).ceil() as usize;
         }
+        limit
     }
 
     pub(crate) fn value(&self) -> usize {
         self.value
     }
 
-    /// The server's capacity, in successes a nanosecond.
-    pub(crate) fn throughput(&self) -> f64 {
-        self.throughput
-    }
-
-    pub(crate) fn is_proven(&self) -> bool {
-        self.proven_at.is_some()
-    }
-
-    pub(crate) fn is_on_trial(&self) -> bool {
-        matches!(self.phase, Phase::Trial(_))
-    }
-
-    /// Whether the limit had been seen to help, and so had shortened the queue, when a request `started`.
-    pub(crate) fn was_proven_at(&self, started: Time) -> bool {
-        self.proven_at.is_some_and(|proven| started >= proven)
-    }
-
-    pub(crate) fn has_settled(&self) -> bool {
-        self.has_settled
-    }
-
-    /// When a running trial fails, unless more requests end before then.
-    pub(crate) fn trial_fails_at(&self) -> Time {
-        if let Phase::Trial(trial) = &self.phase { trial.fails_at() } else { Time::NEVER }
-    }
-
-    /// The mean latency under the limit.
+    /// How long a request is expected to take under the limit.
     pub(crate) fn latency(&self) -> f64 {
-        self.value as f64 / self.throughput
+        self.value as f64 * self.spacing()
     }
 
-    /// More routes have come under the limit. Their load may have spoiled the measurements so far.
-    pub(crate) fn routes_added(&mut self, now: Time) {
-        if let Some(until) = &mut self.second_try_until {
-            *until = now.plus(SHORT_TRY);
-        }
+    /// The expected time from one answer to the next.
+    pub(crate) fn spacing(&self) -> f64 {
+        self.pace.get().recip()
     }
 
-    /// In an outage, hung requests hold every place. An occasional extra one notices the recovery.
-    pub(crate) fn take_probe(&mut self, now: Time) -> bool {
-        let due = self.next_probe.as_mut().filter(|next| now >= **next);
-        due.map(|next| *next = now.plus(self.probe_interval)).is_some()
+    pub(crate) fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closed { .. })
     }
 
-    /// Tells a running trial of a request that ended. The same request goes to
-    /// [`observe`](Self::observe) too, unless it ran out of time because it had waited.
-    pub(crate) fn observe_trial(&mut self, now: Time, ended: Ended) -> Verdict {
-        let Phase::Trial(trial) = &mut self.phase else { return Verdict::Keep };
-        match trial.observe(now, ended) {
-            Some(Finding::NoQueue) => return Verdict::NotNeeded,
-            Some(Finding::Queue { throughput }) => {
-                (self.phase, self.throughput) = (Phase::Absorbing, throughput);
-                self.proven_at = Some(now);
-                self.set(now, self.value, PRECISE, 0.0);
-            }
-            None => {}
-        }
-        Verdict::Keep
+    /// Whether it has yet to show that there is a queue.
+    pub(crate) fn is_on_trial(&self) -> bool {
+        !self.has_paid
     }
 
-    /// Adds one finished request. `slow` says whether it took much longer than its route's baseline.
-    pub(crate) fn observe(&mut self, now: Time, sample: Sample, slow: bool) -> Verdict {
-        if self.next_probe.is_some() && sample.usual.is_some() && !slow {
-            return Verdict::NotNeeded;
-        }
-        if (self.shedding || self.is_lasting) && matches!(self.phase, Phase::Absorbing) {
-            self.phase = Phase::AfterTrial;
-            self.set(now, (self.value / 2).max(1), PRECISE, 0.0);
-        }
-        let Some(reading) = self.measurement.add(now, sample) else {
-            if self.measurement.excess_timeouts() >= self.value.clamp(FEW_TIMEOUTS, MANY_TIMEOUTS) {
-                // The server may still be working on requests that timed out. Sending it less is
-                // the only way to let that backlog drain.
-                self.phase = Phase::Starting { timed_out_after: sample.latency };
-                self.set(now, (self.value / 4).max(1), PRECISE, 0.0);
-            }
-            return Verdict::Keep;
-        };
-        self.next_probe = None;
+    pub(crate) fn is_likely(&self) -> bool {
+        self.is_likely
+    }
+
+    pub(crate) fn has_searched(&self) -> bool {
+        self.has_searched
+    }
+
+    pub(crate) fn has_room(&self, now: Time, in_flight: usize) -> bool {
         match self.phase {
-            Phase::Trial(_) => {}
-            Phase::Absorbing => {
-                if reading.backlog {
-                    self.update_rates(reading, SMOOTHING);
-                }
-                self.set(now, self.value, PRECISE, reading.spread);
-            }
-            Phase::AfterTrial => {
-                self.work_rate = self.throughput * reading.latency / reading.slowness;
-                return self.search(now, reading, 2.0 * self.value as f64 / self.work_rate);
-            }
-            Phase::Starting { timed_out_after } => {
-                self.prove_if(now, reading.latency < RELIEVED * timed_out_after);
-                self.update_rates(reading, 1.0);
-                self.halve(now, reading, reading.slowness);
-            }
-            Phase::Searching { compare_with } => return self.search(now, reading, compare_with),
-            Phase::Steady(steady) => self.follow(now, reading, steady),
+            Phase::Closed { next_probe, .. } => now >= next_probe,
+            _ => in_flight < self.value,
         }
-        Verdict::Keep
     }
 
-    fn search(&mut self, now: Time, reading: Reading, compare_with: f64) -> Verdict {
-        if !reading.backlog {
-            // Demand did not fill the limit, so this reading says nothing about it.
-            self.set(now, self.value, PRECISE, reading.spread);
-            let is_over = reading.slowness <= NEAR_BASELINE;
-            return if is_over { Verdict::NotNeeded } else { Verdict::Keep };
+    /// A route that has `in_flight` requests has come under the limit.
+    pub(crate) fn cover(&mut self, in_flight: usize) {
+        if in_flight > self.value / FEW as usize && !self.is_closed() {
+            self.set((self.value + in_flight) as f64, Phase::Start);
         }
-        let helped = reading.slowness < HELPED * compare_with;
-        self.prove_if(now, helped);
-        if !self.is_proven() {
-            if self.second_try_until.take().is_none_or(|until| now >= until) {
-                return Verdict::DoesNotHelp;
+    }
+
+    /// Admits a request beside `in_flight` others.
+    pub(crate) fn admit(&mut self, now: Time, in_flight: usize) {
+        self.update(now, in_flight);
+        let interval = (self.latency() / STUCK).max(STUCK / 2.0 * self.spacing());
+        if let Phase::Closed { next_probe, .. } = &mut self.phase {
+            *next_probe = now.plus(interval as u64);
+        }
+    }
+
+    /// Notes the end of one of `in_flight` requests, whose route usually takes `usual`.
+    pub(crate) fn end(
+        &mut self,
+        now: Time,
+        in_flight: usize,
+        started: Time,
+        ending: Ending,
+        usual: f64,
+    ) {
+        self.update(now, in_flight);
+        if in_flight >= self.value {
+            self.reading.end(ending, usual);
+        }
+        self.lost = self.lost.saturating_add((ending == Ending::Lost).into());
+        if ending != Ending::Answered {
+            return;
+        }
+        (self.progress, self.lost) = (now, 0);
+        if let Phase::Closed { since, first_answer, .. } = &mut self.phase
+            && started >= *since
+        {
+            first_answer.get_or_insert(now);
+            if (now.since(started) as f64) < (self.patience / 2.0).max(HEADROOM * usual) {
+                (self.phase, self.reading) = (Phase::Start, Reading::after(self.value));
             }
-            self.phase = Phase::Starting { timed_out_after: 0.0 };
-            self.set(now, self.value, PRECISE, reading.spread);
-            return Verdict::Keep;
         }
-        let work_rate = self.value as f64 / reading.slowness;
-        if work_rate > self.work_rate {
-            self.update_rates(reading, 1.0);
+    }
+
+    /// Acts on what has been measured. Experiments can cost answers, so after the first they wait
+    /// until the server `is_overloaded`.
+    pub(crate) fn review(
+        &mut self,
+        now: Time,
+        in_flight: usize,
+        is_overloaded: bool,
+    ) -> Result<(), DoesNotPay> {
+        self.update(now, in_flight);
+        if let Phase::Closed { since, first_answer, .. } = self.phase {
+            // Behind a backlog, the probes soon get quicker once one has been answered.
+            let stays_slow =
+                first_answer.is_some_and(|at| now.since(at) as f64 > LONG.max(self.patience / 2.0));
+            let is_hopeless = now.since(since) as f64 > 2.0 * STUCK * self.latency().max(LONG);
+            return if stays_slow || is_hopeless { Err(DoesNotPay) } else { Ok(()) };
         }
-        let kept = reading.spread < WIDE_SPREAD || work_rate >= KEPT_SHARE * self.work_rate;
-        let has_queue = helped && kept && self.value > 1;
-        self.was_even |= reading.spread < EVEN_SPREAD;
-        let is_short = self.knows_baseline && reading.slowness <= NEAR_BASELINE
-            || self.was_even && reading.spread > UNEVEN_SPREAD;
-        if has_queue && !is_short {
-            self.halve(now, reading, reading.slowness);
-            return Verdict::Keep;
+        let is_stuck =
+            now.since(self.progress) as f64 > (STUCK * self.latency()).max(SECOND as f64);
+        if is_stuck || self.lost >= ENOUGH || self.reading.is_behind() && self.lost >= FEW / 2 {
+            // With no answers, closing can cost none. But if it has just been tried, it was no cure.
+            if self.was_closed || !self.is_likely {
+                return Err(DoesNotPay);
+            }
+            self.close(now);
+            return Ok(());
         }
-        let headroom = (HEADROOM + 3.0 * reading.error).min(MAX_HEADROOM);
-        // A search that stops early has not seen the slowness with no queue, and keeps its limit.
-        let estimate = (reading.slowness / headroom).max(reading.slowness.min(1.0));
-        let spacing = now.since(self.changed).saturating_mul(SEARCH_SPACING);
-        let steady = Steady {
-            unloaded: if has_queue { estimate } else { reading.slowness },
-            headroom,
-            searched_rate: self.work_rate,
-            next_search: now.plus(spacing.min(60 * SECOND)),
-            had_room: false,
+        let is_over = match self.phase {
+            Phase::Start => self.reading.has(self.value / 2),
+            Phase::Raise { .. } if self.reading.is_ahead() => true,
+            _ => self.reading.has(self.value) || self.reading.is_behind(),
         };
-        self.hold(now, reading, steady);
-        Verdict::Keep
+        if is_over { self.judge(self.reading, is_overloaded) } else { Ok(()) }
     }
 
-    /// Follows changes of capacity between searches.
-    fn follow(&mut self, now: Time, reading: Reading, steady: Steady) {
-        if !reading.backlog {
-            // Throughput was set by demand, so it says nothing about capacity.
-            return self.set(now, self.value, PRECISE, reading.spread);
+    fn judge(&mut self, reading: Reading, is_overloaded: bool) -> Result<(), DoesNotPay> {
+        let (value, gain) = (self.value as f64, reading.pace() * self.spacing());
+        let has_fallen = reading.is_behind() || gain < self.pace.margin();
+        // Quick requests give quick readings, which soon correct a limit that is too low.
+        let long = self.long().max(RAISE * reading.usual());
+        match self.phase {
+            Phase::Start
+                if self.was_closed
+                    && gain < self.pace.margin()
+                    && value / reading.pace() > long =>
+            {
+                return Err(DoesNotPay);
+            }
+            Phase::Start | Phase::Closed { .. } => {
+                self.pace = Estimate::of(reading);
+                if !self.cut(reading) {
+                    self.raise();
+                }
+            }
+            Phase::Cut { from } if has_fallen && !self.has_paid => return self.try_again(from),
+            Phase::Cut { from } if has_fallen => {
+                // By Little's law, the capacity is the full pace times the latency with no queue.
+                let capacity = if reading.is_telling() {
+                    (value / gain).max(value).min(from as f64)
+                } else {
+                    from as f64
+                };
+                let to = capacity / self.pace.margin() + 1.0;
+                self.set(to, Phase::Raise { from: to.round() as usize });
+            }
+            Phase::Cut { from } => self.keep_cut(reading, from, is_overloaded),
+            Phase::Raise { .. } if reading.is_ahead() || gain * self.pace.margin() > 1.0 => {
+                if !self.has_paid || self.latency() > RAISE * long {
+                    return Err(DoesNotPay);
+                }
+                self.pace = Estimate::guess(self.pace.get() / self.pace.margin());
+                self.raise();
+            }
+            Phase::Raise { from } if gain * NEARLY > 1.0 => {
+                self.set(value.min(gain * from as f64), Phase::Hold)
+            }
+            Phase::Raise { from } => self.set(from as f64, Phase::Hold),
+            Phase::Hold if has_fallen => {
+                self.pace = Estimate::guess(self.pace.get() * self.pace.margin());
+                if self.latency() > long {
+                    return self.try_again(self.value);
+                }
+                (self.rest, self.was_raised) = (0, false);
+                self.set(value, Phase::Hold);
+            }
+            Phase::Hold => self.hold(reading, is_overloaded),
         }
-        let has_room = reading.slowness < steady.unloaded * (1.0 + (steady.headroom - 1.0) / 3.0);
-        self.update_rates(reading, if has_room { 1.0 } else { SMOOTHING });
-        if has_room && steady.had_room {
-            self.set(now, self.value.saturating_mul(2), ROUGH, reading.spread);
-        } else if self.work_rate < THROUGHPUT_FELL * steady.searched_rate {
-            self.update_rates(reading, 1.0);
-            self.halve(now, reading, reading.slowness);
-        } else if now >= steady.next_search && !has_room && self.shedding {
-            self.halve(now, reading, steady.unloaded);
+        Ok(())
+    }
+
+    /// A reading can be wrong by chance, so a limit that is likely to be needed gets a second trial.
+    fn try_again(&mut self, value: usize) -> Result<(), DoesNotPay> {
+        if !self.is_likely || self.is_second_try {
+            return Err(DoesNotPay);
+        }
+        (self.is_second_try, self.has_paid) = (true, false);
+        self.set(value as f64, Phase::Start);
+        Ok(())
+    }
+
+    fn keep_cut(&mut self, reading: Reading, from: usize, is_overloaded: bool) {
+        let has_cost_nothing = reading.pace() * self.spacing() > NEARLY;
+        (self.has_paid, self.is_likely, self.was_closed) = (true, true, false);
+        self.has_searched |= is_overloaded;
+        self.pace.add(reading);
+        let goes_on = is_overloaded || self.latency() > self.long();
+        if goes_on && self.cut(reading) {
+            return;
+        }
+        // The usual latency is known more exactly than this one, but it may be out of date.
+        let latency = self.value as f64 / reading.pace();
+        let unloaded = if goes_on && has_cost_nothing && latency < RAISE * reading.usual() {
+            reading.usual()
         } else {
-            self.hold(now, reading, Steady { had_room: has_room, ..steady });
+            latency
+        };
+        self.set(self.enough_for(unloaded.max(reading.usual())).min(from as f64), Phase::Hold);
+    }
+
+    /// Tries a raise and a cut in turn, and rests between them.
+    fn hold(&mut self, reading: Reading, is_overloaded: bool) {
+        self.pace.add(reading);
+        if is_overloaded && !std::mem::replace(&mut self.has_searched, true) && self.cut(reading) {
+            return;
+        }
+        if self.rest > 0 || !is_overloaded {
+            self.rest = self.rest.saturating_sub(1);
+            let needed = self.enough_for(reading.usual());
+            let is_too_low = needed > HEADROOM * self.value as f64;
+            return self.set(if is_too_low { needed } else { self.value as f64 }, Phase::Hold);
+        }
+        self.rest = std::mem::replace(&mut self.next_rest, REST);
+        self.is_second_try = false;
+        let wants_cut = self.was_raised || RAISE * self.latency() > self.long();
+        self.was_raised = !(wants_cut && self.cut(reading));
+        if self.was_raised {
+            self.raise();
         }
     }
 
-    fn prove_if(&mut self, now: Time, helped: bool) {
-        self.proven_at = self.proven_at.or(helped.then_some(now));
+    /// Cuts no lower than the routes' usual latency needs. Returns whether that is deep enough to judge.
+    fn cut(&mut self, reading: Reading) -> bool {
+        let (from, to) = (self.value, self.after_cut().max(self.enough_for(reading.usual())));
+        let is_deep = SLOW * to.round() < from as f64;
+        if is_deep {
+            self.set(to, Phase::Cut { from });
+        }
+        is_deep
     }
 
-    fn update_rates(&mut self, reading: Reading, weight: f64) {
-        let limit = self.value as f64;
-        self.work_rate += weight * (limit / reading.slowness - self.work_rate);
-        self.throughput += weight * (limit / reading.latency - self.throughput);
+    fn raise(&mut self) {
+        self.set(RAISE * self.value as f64, Phase::Raise { from: self.value });
     }
 
-    fn halve(&mut self, now: Time, reading: Reading, compare_with: f64) {
-        self.phase = Phase::Searching { compare_with };
-        self.set(now, (self.value / 2).max(1), PRECISE, reading.spread);
+    fn close(&mut self, now: Time) {
+        let phase = Phase::Closed { since: now, next_probe: now, first_answer: None };
+        self.set(self.after_cut().max(FEW.into()), phase);
+        (self.pace, self.was_closed, self.has_paid) =
+            (Estimate::guess(self.pace.get()), true, false);
     }
 
-    fn hold(&mut self, now: Time, reading: Reading, steady: Steady) {
-        (self.phase, self.has_settled, self.was_even) = (Phase::Steady(steady), true, false);
-        let capacity = self.work_rate * steady.unloaded;
-        // The extra place keeps a server with a single worker busy between requests.
-        let value = (steady.headroom * capacity + 1.0).round() as usize;
-        self.set(now, value, PRECISE, reading.spread);
+    /// A share of the limit, or of as much of it as can be answered in time.
+    fn after_cut(&self) -> f64 {
+        let value = self.value as f64;
+        CUT * in_flight_for(self.patience.max(LONG), value, self.latency()).min(value)
     }
 
-    fn set(&mut self, now: Time, value: usize, precision: f64, spread: f64) {
-        (self.value, self.changed) = (value, now);
-        self.measurement = Measurement::new(now, value, precision, spread);
+    /// The limit for requests that take `latency` with no queue. The extra place keeps a server that
+    /// has a single worker busy between requests.
+    fn enough_for(&self, latency: f64) -> f64 {
+        HEADROOM * latency * self.pace.get() + 1.0
+    }
+
+    fn long(&self) -> f64 {
+        LONG.min(CUT * self.patience)
+    }
+
+    fn update(&mut self, now: Time, in_flight: usize) {
+        if in_flight >= self.value {
+            self.reading.pass(now.since(self.updated) as f64, self.pace);
+        }
+        if in_flight == 0 {
+            self.progress = now;
+        }
+        self.updated = self.updated.max(now);
+    }
+
+    fn set(&mut self, value: f64, phase: Phase) {
+        let value = (value.round() as usize).max(1);
+        self.reading = Reading::after(if value < self.value { self.value } else { 0 });
+        (self.value, self.phase) = (value, phase);
     }
 }

@@ -6,7 +6,16 @@ use stormbreak_core::Priority;
 use stormbreak_core::internal::{COHORT_HEADER, PRIORITY_HEADER, parse_cohort, parse_priority};
 
 use crate::ShedReason;
-use crate::detector::Ending;
+
+/// How a handler ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Answered,
+    /// It failed, or it was dropped because its time was up or its caller left.
+    Lost,
+    /// It says nothing about load, as when the request was invalid.
+    Neutral,
+}
 
 pub(crate) fn priority(headers: &HeaderMap) -> Option<Priority> {
     parse_priority(headers.get(PRIORITY_HEADER)?.as_bytes())
@@ -39,16 +48,11 @@ pub(crate) fn ending<B>(response: &Response<B>) -> Ending {
     let status = response.status();
     // A gRPC call that fails before its first message has its status in the headers.
     match response.headers().get("grpc-status").map(HeaderValue::as_bytes) {
-        None if status == StatusCode::GATEWAY_TIMEOUT => Ending::Timeout,
-        None if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-            Ending::Failure
-        }
+        None if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => Ending::Lost,
         None if status.is_client_error() => Ending::Neutral,
-        None | Some(b"0") => Ending::Success,
-        // DEADLINE_EXCEEDED.
-        Some(b"4") => Ending::Timeout,
-        // UNKNOWN, RESOURCE_EXHAUSTED, INTERNAL and UNAVAILABLE.
-        Some(b"2" | b"8" | b"13" | b"14") => Ending::Failure,
+        None | Some(b"0") => Ending::Answered,
+        // UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL and UNAVAILABLE.
+        Some(b"2" | b"4" | b"8" | b"13" | b"14") => Ending::Lost,
         Some(_) => Ending::Neutral,
     }
 }

@@ -1,14 +1,15 @@
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
-use stormbreak_core::internal::{Jitter, nanos, require};
+use stormbreak_core::internal::{Jitter, Listener, nanos, require};
 use stormbreak_core::{BuildError, Priority};
 
-use crate::{SECOND, ShedEvent, ShedLayer};
+use crate::{ShedEvent, ShedLayer};
 
 type PriorityRule = dyn Fn(&Parts) -> Option<Priority> + Send + Sync;
-type Listener = dyn Fn(&ShedEvent) + Send + Sync;
+type CallerRule = dyn Fn(&Parts) -> u64 + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -16,8 +17,10 @@ pub(crate) struct Settings {
     pub(crate) max_queue: usize,
     pub(crate) max_wait: u64,
     pub(crate) priority: Option<Arc<PriorityRule>>,
+    pub(crate) caller: Option<Arc<CallerRule>>,
+    pub(crate) max_drain: usize,
     pub(crate) trusts_callers: bool,
-    pub(crate) listeners: Vec<Arc<Listener>>,
+    pub(crate) listeners: Vec<Arc<Listener<ShedEvent>>>,
     pub(crate) random: Jitter,
 }
 
@@ -26,8 +29,10 @@ impl Default for Settings {
         Self {
             name: "default".into(),
             max_queue: 10_000,
-            max_wait: 10 * SECOND,
+            max_wait: u64::MAX,
             priority: None,
+            caller: None,
+            max_drain: 1 << 20,
             trusts_callers: false,
             listeners: Vec::new(),
             random: Jitter::default(),
@@ -56,8 +61,8 @@ impl ShedBuilder {
         self
     }
 
-    /// The longest that a request may wait in the queue, if its deadline allows that long. A lower
-    /// value makes shedding start sooner, and so absorbs smaller bursts.
+    /// The longest that a request may wait in the queue, if its deadline allows that long. Without
+    /// this, only the deadline counts. A low value refuses bursts that would have been served in time.
     pub fn max_wait(mut self, wait: Duration) -> Self {
         self.settings.max_wait = nanos(wait);
         self
@@ -79,6 +84,37 @@ impl ShedBuilder {
         rule: impl Fn(&Parts) -> Option<Priority> + Send + Sync + 'static,
     ) -> Self {
         self.settings.priority = Some(Arc::new(rule));
+        self
+    }
+
+    /// Shares an overloaded server fairly among callers, which `key` tells apart. Within a priority,
+    /// the next place goes to the caller that has the fewest requests running. So a caller that sends
+    /// less than its share loses nothing to one that sends more.
+    ///
+    /// Use a key that a caller cannot choose freely, such as the account that it has signed in to.
+    ///
+    /// ```
+    /// # use stormbreak_shed::ShedLayer;
+    /// #[derive(Clone, Hash)]
+    /// struct Tenant(u64); // put there by your authentication layer
+    ///
+    /// let shed = ShedLayer::builder()
+    ///     .fair_by(|request| request.extensions.get::<Tenant>().cloned())
+    ///     .build()?;
+    /// # Ok::<(), stormbreak_core::BuildError>(())
+    /// ```
+    pub fn fair_by<K: Hash>(mut self, key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
+        // A random hasher keeps a caller from picking a key that collides with another's.
+        let hasher = RandomState::new();
+        self.settings.caller = Some(Arc::new(move |head| hasher.hash_one(key(head))));
+        self
+    }
+
+    /// The most bytes of a shed HTTP/1 request's body that are read and thrown away, so that its
+    /// connection can be used again. A body that is larger, or takes over a second, is left unread,
+    /// and the server then closes the connection.
+    pub fn max_drain(mut self, bytes: usize) -> Self {
+        self.settings.max_drain = bytes;
         self
     }
 

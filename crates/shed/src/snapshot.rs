@@ -1,5 +1,5 @@
 /// The state of a [`ShedLayer`](crate::ShedLayer), and its totals since it was built.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ShedSnapshot {
     pub(crate) admitted: u64,
     pub(crate) shed: u64,

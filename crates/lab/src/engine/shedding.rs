@@ -13,8 +13,8 @@ use super::{
 };
 use crate::scenario::{Priority, Scenario};
 
-/// A request's body is the index of its route.
-type HttpRequest = http::Request<usize>;
+/// The index of a request's route travels in its extensions.
+type HttpRequest = http::Request<String>;
 
 pub struct Shedding {
     service: BoxCloneSyncService<HttpRequest, Reply, Infallible>,
@@ -31,7 +31,8 @@ impl Shedding {
             .layer(ShedLayer::builder().seed(seed).build()?)
             .service_fn(move |request: HttpRequest| {
                 let workers = workers.clone();
-                async move { Ok(to_response(workers.serve(*request.body()).await)) }
+                let route = request.extensions().get().copied().unwrap_or_default();
+                async move { Ok(to_response(workers.serve(route).await)) }
             });
         let route = |index: usize| {
             // The layer takes a number in a path for an ID, so routes are named by letters.
@@ -49,7 +50,8 @@ impl Shedding {
 
     pub async fn handle(self: Arc<Self>, request: Request) -> Reply {
         let (path, priority) = &self.routes[request.call.route];
-        let mut http = HttpRequest::new(request.call.route);
+        let mut http = HttpRequest::default();
+        http.extensions_mut().insert::<usize>(request.call.route);
         *http.uri_mut() = path.clone();
         let headers = http.headers_mut();
         headers.insert("x-request-priority", HeaderValue::from_static(priority));

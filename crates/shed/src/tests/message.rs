@@ -1,26 +1,20 @@
 use http::{HeaderMap, Response};
 
-use crate::detector::Ending::{Failure, Neutral, Success, Timeout};
+use crate::message::Ending::{Answered, Lost, Neutral};
 use crate::message::{ending, grpc_content_type};
 
 #[test]
 fn statuses_are_sorted_by_what_they_say_about_load() {
-    for (status, expected) in [
-        (200, Success),
-        (304, Success),
-        (404, Neutral),
-        (429, Failure),
-        (500, Failure),
-        (504, Timeout),
-    ] {
-        assert_eq!(ending(&Response::builder().status(status).body(()).unwrap()), expected);
+    for (statuses, expected) in
+        [(&[200, 304][..], Answered), (&[404], Neutral), (&[429, 500, 504], Lost)]
+    {
+        for &status in statuses {
+            assert_eq!(ending(&Response::builder().status(status).body(()).unwrap()), expected);
+        }
     }
-    for (codes, expected) in [
-        (&[0][..], Success),
-        (&[4], Timeout),
-        (&[2, 8, 13, 14], Failure),
-        (&[1, 3, 5, 16], Neutral),
-    ] {
+    for (codes, expected) in
+        [(&[0][..], Answered), (&[1, 3, 5, 16], Neutral), (&[2, 4, 8, 13, 14], Lost)]
+    {
         for &code in codes {
             let response = Response::builder().header("grpc-status", code).body(()).unwrap();
             assert_eq!(ending(&response), expected, "{code}");

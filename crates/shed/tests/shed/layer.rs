@@ -1,5 +1,6 @@
 //! The layer as a `Service`: its responses, its settings, and what happens when futures are dropped.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::{Arc, Mutex};
@@ -20,31 +21,26 @@ fn send(layer: &ShedLayer, headers: &[(&str, &str)]) -> JoinHandle<Response<Stri
     let request =
         headers.iter().fold(Request::get("/"), |it, &(name, value)| it.header(name, value));
     let handler = service_fn(|_| pending::<Result<Response<String>, Infallible>>());
-    let response = layer.layer(handler).oneshot(request.body(()).unwrap());
+    let response = layer.layer(handler).oneshot(request.body(String::new()).unwrap());
     tokio::spawn(async { response.await.unwrap() })
 }
 
-/// Makes requests time out until the layer sets a limit. On return, every place is taken.
+/// Makes requests time out until the layer lets only probes in. The next is over a second away.
 async fn full(builder: ShedBuilder) -> ShedLayer {
     let layer = builder.build().unwrap();
+    let mut requests = VecDeque::new();
     while layer.snapshot().limit().is_none() {
-        let mut request = send(&layer, &[]);
-        tokio::spawn(async move {
-            timeout(100 * MS, &mut request).await.unwrap_err();
-            request.abort();
-        });
-        sleep(10 * MS).await;
-    }
-    sleep(200 * MS).await;
-    loop {
-        let request = send(&layer, &[]);
-        sleep(MS).await;
-        if layer.snapshot().queued() > 0 {
-            request.abort();
+        requests.push_back(send(&layer, &[]));
+        sleep(50 * MS).await;
+        if requests.len() == 20 {
+            requests.pop_front().unwrap().abort();
             sleep(MS).await;
-            return layer;
         }
     }
+    requests.iter().for_each(JoinHandle::abort);
+    let _probe = send(&layer, &[]);
+    sleep(MS).await;
+    layer
 }
 
 #[test]
@@ -98,14 +94,13 @@ async fn a_full_queue_sheds_its_least_important_request_and_reports_it() {
     }
     assert!(!paying.is_finished());
     let snapshot = layer.snapshot();
-    assert_eq!((snapshot.shed(), snapshot.queued(), snapshot.is_shedding()), (2, 1, true));
+    assert_eq!((snapshot.shed(), snapshot.queued(), snapshot.is_shedding()), (2, 1, false));
     let events = events.lock().unwrap();
     assert!(
         matches!(
             events[..],
             [
                 ShedEvent::Limited { .. },
-                ShedEvent::SheddingStarted,
                 ShedEvent::Shed { priority: Priority::Normal, .. },
                 ShedEvent::Shed { priority: Priority::Low, .. },
             ]
@@ -131,19 +126,54 @@ async fn the_largest_settings_do_not_overflow() {
 async fn a_handler_that_panics_gives_its_place_back() {
     let layer = ShedLayer::new();
     let handler = service_fn(async |_| -> Result<Response<()>, Infallible> { panic!("a bug") });
-    assert!(tokio::spawn(layer.layer(handler).oneshot(Request::new(()))).await.is_err());
+    assert!(tokio::spawn(layer.layer(handler).oneshot(Request::new(String::new()))).await.is_err());
     assert_eq!((layer.snapshot().admitted(), layer.snapshot().in_flight()), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_is_shed_before_a_first_attempt_and_an_inherited_priority_counts() {
     let handler = service_fn(|_| pending::<Result<Response<String>, Infallible>>());
-    let layer = full(ShedLayer::builder().trust_callers().max_queue(1)).await;
-    let call = || layer.layer(handler).oneshot(Request::new(()));
-    let first = send(&layer, &[("x-request-cohort", "127")]);
+    let layer = full(ShedLayer::builder().max_queue(1)).await;
+    let call = || layer.layer(handler).oneshot(Request::new(String::new()));
+    let first = send(&layer, &[]);
     sleep(MS).await;
     assert_eq!(Hop::new(None, 1).scope(call()).await.unwrap().status(), 503);
     assert!(!first.is_finished());
     let _critical = tokio::spawn(context::with_priority(Priority::Critical, call()));
     assert_eq!(first.await.unwrap().extensions().get(), Some(&ShedReason::QueueFull));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_of_shed_requests_lets_other_tasks_run() {
+    let handler = service_fn(|_| pending::<Result<Response<String>, Infallible>>());
+    let layer = full(ShedLayer::builder().max_queue(1)).await;
+    let _waiting = send(&layer, &[]);
+    sleep(MS).await;
+    let other = tokio::spawn(async {});
+    for _ in 0..1000 {
+        let response = layer.layer(handler).oneshot(Request::new(String::new())).await;
+        assert_eq!(response.unwrap().status(), 503);
+    }
+    assert!(other.is_finished());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_queue_sheds_from_the_caller_that_has_the_most_waiting() {
+    let by_name = ShedLayer::builder().fair_by(|head| head.headers.get("name").cloned());
+    let layer = full(by_name.max_queue(3)).await;
+    let [first, second, third] = [(); 3].map(|()| send(&layer, &[("name", "many")]));
+    let few = send(&layer, &[("name", "few")]);
+    assert_eq!(third.await.unwrap().extensions().get(), Some(&ShedReason::QueueFull));
+    assert!(![first, second, few].iter().any(JoinHandle::is_finished));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_is_refused_before_its_deadline_and_never_started_too_late() {
+    let handler = service_fn(|_| pending::<Result<Response<String>, Infallible>>());
+    let layer = full(ShedLayer::builder()).await;
+    let (admitted, request) = (layer.snapshot().admitted(), Request::new(String::new()));
+    let response = Hop::new(Some(200 * MS), 0).scope(layer.layer(handler).oneshot(request));
+    let response = timeout(201 * MS, response).await.unwrap().unwrap();
+    assert_eq!(response.extensions().get(), Some(&ShedReason::Deadline));
+    assert_eq!(layer.snapshot().admitted(), admitted);
 }

@@ -1,6 +1,9 @@
 //! The shedding layer in front of modelled servers, on the paused clock.
 
+mod fairness;
 mod harmless;
 mod layer;
+mod lookalikes;
 mod model;
 mod overload;
+mod random;

@@ -1,10 +1,14 @@
-//! A modelled server and an open-loop load, on the paused clock.
+//! A modelled server and its callers, on the paused clock.
 
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use http::{Request, Response};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -15,6 +19,14 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tower::{Layer, ServiceExt, service_fn};
 
 pub type Random = Xoshiro256PlusPlus;
+
+const MAX_DEADLINE: f64 = 120.0;
+
+/// Each seed, with and without a deadline header. `SHED_SEEDS=5` gives the full set.
+pub fn variants() -> impl Iterator<Item = (u64, bool)> {
+    let seeds = std::env::var("SHED_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    (0..seeds).flat_map(|seed| [(seed, true), (seed, false)])
+}
 
 pub fn exponential(random: &mut Random, mean: f64) -> f64 {
     -mean * (1.0 - random.random::<f64>()).ln()
@@ -27,6 +39,10 @@ pub struct Job {
     pub work: f64,
     /// Whether it needs one of the server's workers. If not, any number can run at once.
     pub needs_worker: bool,
+    /// When its caller hangs up, if that is before the deadline.
+    pub hangs_up: f64,
+    /// The index of its caller.
+    pub caller: usize,
     pub headers: Vec<(&'static str, String)>,
     /// How many calls to the server it makes, at the same time. All of them must succeed.
     pub calls: usize,
@@ -34,7 +50,8 @@ pub struct Job {
 
 impl Job {
     pub fn queued(work: f64) -> Self {
-        Self { path: "/work".into(), work, needs_worker: true, headers: Vec::new(), calls: 1 }
+        let (path, headers) = ("/work".into(), Vec::new());
+        Self { path, work, needs_worker: true, hangs_up: f64::MAX, caller: 0, headers, calls: 1 }
     }
 
     pub fn unqueued(work: f64) -> Self {
@@ -58,9 +75,14 @@ pub struct Setup {
     pub contention: f64,
     /// The workers share their time among all requests, and do not take them in turn.
     pub time_sharing: bool,
+    /// A request whose caller has left is dropped. Otherwise the workers serve it anyway.
+    pub cancels: bool,
     pub deadline: f64,
-    /// Whether the layer is told the deadline. If not, callers just hang up.
+    /// Whether the layer is told the deadline. If not, callers just hang up, and the server allows
+    /// each request [`MAX_DEADLINE`].
     pub sends_deadline: bool,
+    /// Whether the layer tells callers apart.
+    pub is_fair: bool,
     pub seconds: f64,
     pub seed: u64,
 }
@@ -71,6 +93,8 @@ impl Default for Setup {
             workers: 10,
             contention: 0.0,
             time_sharing: false,
+            cancels: false,
+            is_fair: false,
             deadline: 2.0,
             sends_deadline: true,
             seconds: 20.0,
@@ -87,9 +111,10 @@ pub struct Answer {
     pub succeeded: bool,
 }
 
-/// Workers behind one unbounded queue. They serve a request even if its caller has left.
+/// Workers behind one unbounded queue.
 struct Server {
     setup: Setup,
+    layer: Option<ShedLayer>,
     workers: Semaphore,
     inside: AtomicUsize,
     sharing: Mutex<Sharing>,
@@ -135,31 +160,34 @@ impl Server {
             }
             return finished.await.unwrap();
         }
-        let work = tokio::spawn(async move {
-            self.inside.fetch_add(1, Ordering::Relaxed);
+        let cancels = self.setup.cancels;
+        let work = async move {
+            let _inside = Inside::new(&self.inside);
             let _worker = self.workers.acquire().await;
             let seconds = job.work * self.slowdown(self.inside.load(Ordering::Relaxed));
             // Timers round up to a millisecond, so round here to keep the mean right.
             sleep(Duration::from_millis((seconds * 1e3).round() as u64)).await;
-            self.inside.fetch_sub(1, Ordering::Relaxed);
-        });
-        work.await.unwrap();
+        };
+        if cancels { work.await } else { tokio::spawn(work).await.unwrap() }
     }
 
-    async fn call(self: Arc<Self>, layer: Option<ShedLayer>, job: Job) -> bool {
-        let deadline = Duration::from_secs_f64(self.setup.deadline);
-        let hop = Hop::new(self.setup.sends_deadline.then_some(deadline), 0);
+    async fn call(self: Arc<Self>, job: Job) -> bool {
+        let Setup { deadline, sends_deadline, .. } = self.setup;
+        let told = if sends_deadline { deadline } else { MAX_DEADLINE };
+        let hop = Hop::new(Some(Duration::from_secs_f64(told)), 0);
+        let patience = Duration::from_secs_f64(deadline.min(job.hangs_up));
         let request = (job.headers.iter())
             .fold(Request::get(&job.path), |request, (name, value)| request.header(*name, value));
-        let handler = service_fn(move |_: Request<()>| {
+        let request = request.extension(job.caller).body(String::new()).unwrap();
+        let layer = self.layer.clone();
+        let handler = service_fn(move |_: Request<String>| {
             let work = self.clone().serve(job.clone());
             async {
                 work.await;
                 Ok::<_, Infallible>(Response::new(()))
             }
         });
-        let request = request.body(()).unwrap();
-        let response = timeout(deadline, async {
+        let response = timeout(patience, async {
             match layer {
                 Some(layer) => hop.scope(layer.layer(handler).oneshot(request)).await,
                 None => handler.oneshot(request).await,
@@ -167,6 +195,110 @@ impl Server {
         });
         response.await.is_ok_and(|response| response.unwrap().status() == 200)
     }
+
+    async fn answer(self: Arc<Self>, job: Job, sent: f64) -> Answer {
+        let began = Instant::now();
+        let others: Vec<_> =
+            (1..job.calls).map(|_| tokio::spawn(self.clone().call(job.clone()))).collect();
+        let mut succeeded = self.call(job.clone()).await;
+        for call in others {
+            succeeded &= call.await.unwrap();
+        }
+        Answer { job, sent, latency: began.elapsed().as_secs_f64(), succeeded }
+    }
+}
+
+/// Counts a request as inside the server, until it is dropped.
+struct Inside<'a>(&'a AtomicUsize);
+
+impl<'a> Inside<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Inside<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+enum Arrivals<'a> {
+    /// At random times, at this rate for each time.
+    Random(Box<dyn Fn(f64) -> f64 + 'a>),
+    /// Each worker sends its next job when its last has ended, until the jobs or the time are used up.
+    Loop { workers: usize, jobs: usize },
+}
+
+/// A source of jobs. Its function makes the job for a time.
+pub struct Caller<'a>(Arrivals<'a>, Box<dyn Fn(f64, &mut Random) -> Job + 'a>);
+
+impl<'a> Caller<'a> {
+    pub fn random(
+        rate: impl Fn(f64) -> f64 + 'a,
+        job: impl Fn(f64, &mut Random) -> Job + 'a,
+    ) -> Self {
+        Self(Arrivals::Random(Box::new(rate)), Box::new(job))
+    }
+
+    pub fn looping(
+        workers: usize,
+        jobs: usize,
+        job: impl Fn(f64, &mut Random) -> Job + 'a,
+    ) -> Self {
+        Self(Arrivals::Loop { workers, jobs }, Box::new(job))
+    }
+
+    async fn send(&self, caller: usize, server: &Arc<Server>) -> Vec<Answer> {
+        let (start, Setup { seconds, seed, .. }) = (Instant::now(), server.setup);
+        let random = RefCell::new(Random::seed_from_u64(seed + ((caller as u64) << 32)));
+        let send = |time| {
+            let job = Job { caller, ..self.1(time, &mut random.borrow_mut()) };
+            tokio::spawn(server.clone().answer(job, time))
+        };
+        let mut answers = Vec::new();
+        match &self.0 {
+            Arrivals::Random(rate) => {
+                let (mut time, mut sent) = (0.0, Vec::new());
+                while let Some(next) = next_arrival(time, seconds, rate, &random) {
+                    time = next;
+                    sleep_until(start + Duration::from_secs_f64(time)).await;
+                    sent.push(send(time));
+                }
+                for answer in sent {
+                    answers.push(answer.await.unwrap());
+                }
+            }
+            &Arrivals::Loop { workers, jobs } => {
+                let mut running: FuturesUnordered<_> = (0..workers).map(|_| send(0.0)).collect();
+                while let Some(answer) = running.next().await {
+                    answers.push(answer.unwrap());
+                    let time = start.elapsed().as_secs_f64();
+                    if answers.len() + running.len() < jobs && time < seconds {
+                        running.push(send(time));
+                    }
+                }
+            }
+        }
+        answers
+    }
+}
+
+/// Goes forward in small steps, since the rate may change before the next arrival.
+fn next_arrival(
+    mut time: f64,
+    end: f64,
+    rate: impl Fn(f64) -> f64,
+    random: &RefCell<Random>,
+) -> Option<f64> {
+    const STEP: f64 = 0.01;
+    let mut left = exponential(&mut random.borrow_mut(), 1.0);
+    while time < end && left >= rate(time) * STEP {
+        left -= rate(time) * STEP;
+        time += STEP;
+    }
+    Some(time + left / rate(time)).filter(|&time| time < end)
 }
 
 /// Sends jobs at random times, `rate(time)` a second, with or without the layer in front.
@@ -176,43 +308,30 @@ pub fn run(
     rate: impl Fn(f64) -> f64,
     job: impl Fn(f64, &mut Random) -> Job,
 ) -> Answers {
+    run_callers(setup, shed, &[Caller::random(rate, job)])
+}
+
+pub fn run_callers(setup: Setup, shed: bool, callers: &[Caller<'_>]) -> Answers {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
-        let layer =
-            shed.then(|| ShedLayer::builder().trust_callers().seed(!setup.seed).build().unwrap());
-        let workers = Semaphore::new(setup.workers);
+        let mut layer = ShedLayer::builder().trust_callers().seed(!setup.seed);
+        if setup.is_fair {
+            layer = layer.fair_by(|head| head.extensions.get::<usize>().copied());
+        }
         let server = Arc::new(Server {
             setup,
-            workers,
+            layer: shed.then(|| layer.build().unwrap()),
+            workers: Semaphore::new(setup.workers),
             inside: AtomicUsize::new(0),
             sharing: Mutex::default(),
         });
         if setup.time_sharing {
             tokio::spawn(server.clone().share_time());
         }
-        let (start, mut random) = (Instant::now(), Random::seed_from_u64(setup.seed));
-        let (mut sent, mut users) = (0.0, Vec::new());
-        while sent < setup.seconds {
-            sleep_until(start + Duration::from_secs_f64(sent)).await;
-            let (job, began) = (job(sent, &mut random), Instant::now());
-            let calls: Vec<_> = (0..job.calls)
-                .map(|_| tokio::spawn(server.clone().call(layer.clone(), job.clone())))
-                .collect();
-            users.push(tokio::spawn(async move {
-                let mut succeeded = true;
-                for call in calls {
-                    succeeded &= call.await.unwrap();
-                }
-                Answer { job, sent, latency: began.elapsed().as_secs_f64(), succeeded }
-            }));
-            sent += exponential(&mut random, 1.0 / rate(sent));
-        }
-        let mut answers = Vec::new();
-        for user in users {
-            answers.push(user.await.unwrap());
-        }
-        if let Some(snapshot) = layer.map(|layer| layer.snapshot()) {
+        let sending = callers.iter().enumerate().map(|(index, it)| it.send(index, &server));
+        let answers = join_all(sending).await.concat();
+        if let Some(snapshot) = server.layer.as_ref().map(ShedLayer::snapshot) {
             assert_eq!((snapshot.in_flight(), snapshot.queued()), (0, 0));
         }
         Answers(answers)
@@ -231,6 +350,10 @@ impl Answers {
         self.only(|answer| (from..to).contains(&answer.sent))
     }
 
+    pub fn of(&self, caller: usize) -> Self {
+        self.only(|answer| answer.job.caller == caller)
+    }
+
     pub fn count(&self) -> f64 {
         self.0.len() as f64
     }
@@ -243,9 +366,11 @@ impl Answers {
         self.successes() / self.count()
     }
 
-    /// The share of the workers' time that went to requests sent in this period that succeeded.
+    /// The share of the workers' time that went to requests that succeeded in this period.
     pub fn goodput(&self, workers: usize, from: f64, to: f64) -> f64 {
-        let useful = self.between(from, to).only(|one| one.succeeded && one.job.needs_worker);
+        let useful = self.only(|one| {
+            one.succeeded && one.job.needs_worker && (from..to).contains(&(one.sent + one.latency))
+        });
         useful.0.iter().map(|one| one.job.work).sum::<f64>() / (workers as f64 * (to - from))
     }
 

@@ -1,0 +1,185 @@
+//! Random workloads, each against the same server with and without the layer.
+//!
+//! `SHED_WORKLOADS=1000 cargo test -p stormbreak-shed random -- --nocapture` runs the full set.
+
+use std::f64::consts::PI;
+
+use rand::{RngExt, SeedableRng};
+
+use crate::model::{Caller, Job, Random, Setup, exponential, run_callers};
+
+const SECONDS: f64 = 60.0;
+
+/// A number between two bounds, with each order of magnitude equally likely.
+fn between(random: &mut Random, low: f64, high: f64) -> f64 {
+    low * (high / low).powf(random.random())
+}
+
+/// A factor that changes with time.
+#[derive(Clone, Copy, Debug)]
+enum Change {
+    None,
+    /// Reaches the factor in `rise` seconds, and ends suddenly.
+    Spell {
+        factor: f64,
+        from: f64,
+        rise: f64,
+        length: f64,
+    },
+    Swing {
+        factor: f64,
+        period: f64,
+    },
+    Bursts {
+        factor: f64,
+        period: f64,
+        length: f64,
+    },
+}
+
+impl Change {
+    fn draw(random: &mut Random, most: f64) -> Self {
+        let (factor, period) = (between(random, 1.5, most.max(1.6)), between(random, 4.0, 40.0));
+        match random.random_range(0..6) {
+            0 | 1 => Self::None,
+            2 | 3 => Self::Spell {
+                factor,
+                from: random.random_range(0.0..20.0),
+                rise: between(random, 0.01, 20.0),
+                length: between(random, 2.0, 100.0),
+            },
+            4 => Self::Swing { factor, period },
+            _ => Self::Bursts { factor, period, length: period * between(random, 0.03, 0.4) },
+        }
+    }
+
+    fn at(self, time: f64) -> f64 {
+        let (factor, share) = match self {
+            Self::Spell { factor, from, rise, length } if (from..from + length).contains(&time) => {
+                (factor, ((time - from) / rise).min(1.0))
+            }
+            Self::Swing { factor, period } => (factor, (time / period * PI).sin().powi(2)),
+            Self::Bursts { factor, period, length } if time % period > period - length => {
+                (factor, 1.0)
+            }
+            _ => return 1.0,
+        };
+        1.0 + (factor - 1.0) * share
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Source {
+    path: &'static str,
+    needs_worker: bool,
+    latency: f64,
+    slowdown: Change,
+    /// 0 is nearly constant, 1 uniform and 2 exponential.
+    spread: u8,
+    hangs: f64,
+    hangs_up: f64,
+    rate: f64,
+    surge: Change,
+    /// The workers of a loop, in place of random arrivals.
+    looping: Option<usize>,
+}
+
+impl Source {
+    fn draw(random: &mut Random, setup: Setup, worker_time: f64) -> Self {
+        let needs_worker = random.random_bool(0.5);
+        let latency =
+            if needs_worker { worker_time } else { setup.deadline * between(random, 0.002, 0.6) };
+        let capacity = setup.workers as f64 / latency;
+        let rate = if needs_worker {
+            capacity * between(random, 0.1, 1.2)
+        } else {
+            between(random, 2.0, 150.0)
+        };
+        let in_time = if needs_worker { capacity * setup.deadline } else { rate * latency };
+        let workers = (in_time * between(random, 0.1, 1.2)).ceil() as usize;
+        Self {
+            path: ["/a", "/b", "/c"][random.random_range(0..3)],
+            needs_worker,
+            latency,
+            slowdown: Change::draw(
+                random,
+                if needs_worker { 6.0 } else { 1.5 * setup.deadline / latency },
+            ),
+            spread: random.random_range(0..3),
+            hangs: if !needs_worker && random.random_bool(0.2) {
+                between(random, 0.02, 0.9)
+            } else {
+                0.0
+            },
+            hangs_up: setup.deadline
+                * if random.random_bool(0.15) { between(random, 0.05, 1.0) } else { 1.0 },
+            rate,
+            surge: Change::draw(random, 8.0),
+            looping: random.random_bool(0.2).then_some(workers),
+        }
+    }
+
+    fn caller(self) -> Caller<'static> {
+        let job = move |time, random: &mut Random| {
+            let spread = match self.spread {
+                0 => random.random_range(0.9..1.1),
+                1 => random.random_range(0.3..1.7),
+                _ => exponential(random, 1.0),
+            };
+            let work = self.latency * self.slowdown.at(time) * spread;
+            let work = if random.random_bool(self.hangs) { 999.0 } else { work };
+            let (needs_worker, hangs_up) = (self.needs_worker, self.hangs_up);
+            Job { needs_worker, hangs_up, ..Job::queued(work).at(self.path) }
+        };
+        match self.looping {
+            // A refusal costs a loop a job, so it has only as many as it could do in the time.
+            Some(workers) => {
+                Caller::looping(workers, (self.rate * SECONDS) as usize + workers, job)
+            }
+            None => Caller::random(move |time| self.rate * self.surge.at(time), job),
+        }
+    }
+}
+
+fn draw(seed: u64) -> (Setup, Vec<Source>) {
+    let random = &mut Random::seed_from_u64(seed);
+    let deadline = between(random, 0.5, 10.0);
+    let worker_time = deadline * between(random, 0.005, 0.2);
+    let setup = Setup {
+        workers: (between(random, 20.0, 200.0) * worker_time).ceil() as usize,
+        contention: if random.random_bool(0.2) { between(random, 0.001, 0.02) } else { 0.0 },
+        cancels: random.random_bool(0.5),
+        sends_deadline: random.random_bool(0.5),
+        deadline,
+        seconds: SECONDS,
+        seed,
+        ..Setup::default()
+    };
+    let sources = (0..random.random_range(1..=3)).map(|_| Source::draw(random, setup, worker_time));
+    (setup, sources.collect())
+}
+
+#[test]
+fn random_workloads_keep_the_successes_that_they_have_without_the_layer() {
+    let count = std::env::var("SHED_WORKLOADS").map_or(50_u64, |count| count.parse().unwrap());
+    let mut shares = Vec::new();
+    for seed in 0..count {
+        let (setup, sources) = draw(seed);
+        let callers: Vec<_> = sources.iter().map(|source| source.caller()).collect();
+        let [with, without] =
+            [true, false].map(|shed| run_callers(setup, shed, &callers).successes());
+        let share = if with >= without { with.max(1.0) / without.max(1.0) } else { with / without };
+        if share < 0.95 {
+            println!("{share:.3}, {with} of {without}: {setup:.3?} {sources:.3?}");
+        }
+        shares.push(share);
+    }
+    shares.sort_by(f64::total_cmp);
+    let below = shares.partition_point(|&share| share < 0.95);
+    let gained = shares.len() - shares.partition_point(|&share| share < 1.05);
+    println!("of {count}: lowest {:.3}, {below} below 0.95, {gained} above 1.05", shares[0]);
+    // These bounds guard the results in docs/goodput.md. The aim is none below 0.9, and 1% below 0.95.
+    let far_below = shares.partition_point(|&share| share < 0.9);
+    println!("{far_below} below 0.9");
+    assert!(below as u64 <= count.div_ceil(25) && far_below as u64 <= count.div_ceil(50));
+}
