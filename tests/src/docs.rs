@@ -32,6 +32,7 @@ pages! {
     idempotency: "idempotency.md",
     jobs: "jobs.md",
     lab: "lab.md",
+    lab_reference: "lab-reference.md",
     measurements: "measurements.md",
     metrics: "metrics.md",
     migrating: "migrating.md",

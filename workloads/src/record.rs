@@ -11,6 +11,8 @@ pub struct Call {
     pub succeeded: bool,
     /// The number of its route.
     pub route: usize,
+    /// Whether it was a job of the workload's loop.
+    pub in_loop: bool,
 }
 
 /// What happened in one run.

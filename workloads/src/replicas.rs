@@ -197,7 +197,13 @@ impl<S: FnMut(Visit, &mut Rng) -> Reply + Clone + Send + 'static> Cluster<S> {
                         answer.ok().map(|Ok(response)| response.status())
                     };
                     let succeeded = status == Some(StatusCode::OK);
-                    Call { started, ended: start.elapsed().as_secs_f64(), succeeded, route }
+                    Call {
+                        started,
+                        ended: start.elapsed().as_secs_f64(),
+                        succeeded,
+                        route,
+                        in_loop: false,
+                    }
                 }));
             }
             let mut calls = Vec::with_capacity(tasks.len());

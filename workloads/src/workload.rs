@@ -7,28 +7,24 @@ use std::time::Duration;
 use http::{Request, Response};
 use rand::{RngExt, SeedableRng};
 use stormbreak::{CircuitBreaker, Dependency, DependencyBuilder, JitterBackoff};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tower::{Layer, Service, ServiceExt};
+use tokio::time::{Instant, sleep, sleep_until};
+use tower::{Layer, Service};
 
-use crate::{Arrivals, Attempt, Call, Record, Reply, Rng, Server};
+use crate::caller::{Caller, Habits, Job};
+use crate::{Arrivals, Attempt, Hurry, Loop, Record, Reply, Rng, Server};
 
 type Answer = Box<dyn FnMut(Attempt, &mut Rng) -> Reply + Send>;
 
 /// Calls, the server that they go to, and how long their callers wait.
 #[derive(Clone)]
 pub struct Workload {
-    callers: Callers,
+    arrivals: Option<Arrivals>,
+    job_loop: Option<Loop>,
     new_server: Arc<dyn Fn() -> Answer + Send + Sync>,
-    route_of: Arc<dyn Fn(f64, f64) -> usize + Send + Sync>,
+    habits: Habits,
     deadline: Duration,
     clients: u64,
     paused: bool,
-}
-
-#[derive(Clone)]
-enum Callers {
-    Independent(Arrivals),
-    Loop { workers: usize, jobs: usize },
 }
 
 /// A dependency at its defaults, apart from the seed that makes its random choices repeatable.
@@ -42,20 +38,32 @@ pub fn default_dependency(seed: u64) -> DependencyBuilder {
 impl Workload {
     /// GET requests from one client to one route, with a deadline of 10 s.
     pub fn new(arrivals: Arrivals, server: impl Server) -> Self {
-        Self::of(Callers::Independent(arrivals), server)
+        Self::of(Some(arrivals), server)
     }
 
     /// The same from a loop, in which each of `workers` takes the next of `jobs` when its last one ends.
     pub fn looped(workers: usize, jobs: usize, server: impl Server) -> Self {
-        Self::of(Callers::Loop { workers, jobs }, server)
+        Self::of_loop(Loop::new(workers, jobs), server)
     }
 
-    fn of(callers: Callers, server: impl Server) -> Self {
+    /// The same from any kind of loop.
+    pub fn of_loop(job_loop: Loop, server: impl Server) -> Self {
+        Self::of(None, server).beside(job_loop)
+    }
+
+    /// Adds a loop that uses the same clients.
+    #[must_use]
+    pub fn beside(self, job_loop: Loop) -> Self {
+        Self { job_loop: Some(job_loop), ..self }
+    }
+
+    fn of(arrivals: Option<Arrivals>, server: impl Server) -> Self {
         let server = Mutex::new(server);
         Self {
-            callers,
+            arrivals,
+            job_loop: None,
             new_server: Arc::new(move || Box::new(server.lock().unwrap().clone())),
-            route_of: Arc::new(|_, _| 0),
+            habits: Habits::default(),
             deadline: Duration::from_secs(10),
             clients: 1,
             paused: true,
@@ -65,7 +73,19 @@ impl Workload {
     /// Picks each call's route, from the time of the call and its [`Attempt::shard`].
     #[must_use]
     pub fn routes(self, route_of: impl Fn(f64, f64) -> usize + Send + Sync + 'static) -> Self {
-        Self { route_of: Arc::new(route_of), ..self }
+        Self { habits: Habits { route_of: Arc::new(route_of), ..self.habits }, ..self }
+    }
+
+    /// Makes each call's URL, from the number of its route and a name that no other call has.
+    #[must_use]
+    pub fn urls(self, url_of: fn(usize, &str) -> String) -> Self {
+        Self { habits: Habits { url_of: Some(url_of), ..self.habits }, ..self }
+    }
+
+    /// Picks the callers that leave early, from the time of the call and its [`Attempt::shard`].
+    #[must_use]
+    pub fn hurries(self, hurry_of: fn(f64, f64) -> Option<Hurry>) -> Self {
+        Self { habits: Habits { hurry_of, ..self.habits }, ..self }
     }
 
     /// Sets how long a caller waits.
@@ -136,83 +156,23 @@ impl Workload {
             let backend = Backend(Arc::new(Mutex::new(state)));
             let clients: Vec<_> =
                 (0..self.clients).map(|_| client(backend.clone(), rng.random())).collect();
-            let caller = Arc::new(Caller {
-                route_of: self.route_of.clone(),
-                start,
-                patience,
-                calls: Mutex::default(),
-            });
+            let caller = Arc::new(Caller::new(self.habits.clone(), start, patience));
 
             let mut tasks = Vec::new();
-            match self.callers {
-                Callers::Independent(ref arrivals) => {
-                    for at in arrivals.times(&mut rng) {
-                        sleep_until(start + Duration::from_secs_f64(at)).await;
-                        let client = clients[rng.random_range(0..clients.len())].clone();
-                        tasks.push(tokio::spawn(caller.clone().call(client, rng.random())));
-                    }
-                }
-                Callers::Loop { workers, jobs } => {
-                    let jobs: Vec<u64> = (0..jobs).map(|_| rng.random()).collect();
-                    let jobs = Arc::new(Mutex::new(jobs));
-                    for client in clients.iter().cycle().take(workers) {
-                        let (client, caller, jobs) = (client.clone(), caller.clone(), jobs.clone());
-                        let next_job = move || jobs.lock().unwrap().pop();
-                        tasks.push(tokio::spawn(async move {
-                            while let Some(job) = next_job() {
-                                caller.clone().call(client.clone(), job).await;
-                            }
-                        }));
-                    }
-                }
+            if let Some(job_loop) = &self.job_loop {
+                tasks = job_loop.spawn(&clients, &caller, &mut rng);
+            }
+            for at in self.arrivals.iter().flat_map(|it| it.times(&mut rng)).collect::<Vec<_>>() {
+                sleep_until(start + Duration::from_secs_f64(at)).await;
+                let client = clients[rng.random_range(0..clients.len())].clone();
+                tasks.push(tokio::spawn(caller.clone().call(client, rng.random(), false)));
             }
             for task in tasks {
                 task.await.expect("a call panicked");
             }
-            let mut calls = std::mem::take(&mut *caller.calls.lock().unwrap());
-            calls.sort_by(|a, b| a.started.total_cmp(&b.started));
             let attempts = std::mem::take(&mut backend.0.lock().unwrap().attempts);
-            Record { calls, attempts }
+            Record { calls: caller.take_calls(), attempts }
         })
-    }
-}
-
-/// What the server knows about a call. It travels in the request's extensions.
-#[derive(Clone, Copy)]
-struct Job {
-    seed: u64,
-    shard: f64,
-    route: usize,
-}
-
-/// Makes the calls of one run, and keeps their results.
-struct Caller {
-    route_of: Arc<dyn Fn(f64, f64) -> usize + Send + Sync>,
-    start: Instant,
-    patience: Option<Duration>,
-    calls: Mutex<Vec<Call>>,
-}
-
-impl Caller {
-    async fn call<C, B>(self: Arc<Self>, client: C, seed: u64)
-    where
-        C: Service<Request<String>, Response = Response<B>>,
-    {
-        const PATHS: [&str; 8] =
-            ["/users", "/orders", "/search", "/carts", "/prices", "/stock", "/mail", "/reports"];
-        let (started, shard) = (self.start.elapsed().as_secs_f64(), seed as f64 / u64::MAX as f64);
-        let route = (self.route_of)(started, shard);
-        let mut request = Request::new(String::new());
-        *request.uri_mut() = http::Uri::from_static(PATHS[route]);
-        request.extensions_mut().insert(Job { seed, shard, route });
-        let is_ok =
-            async { client.oneshot(request).await.is_ok_and(|it| it.status().is_success()) };
-        let succeeded = match self.patience {
-            Some(patience) => timeout(patience, is_ok).await.unwrap_or(false),
-            None => is_ok.await,
-        };
-        let ended = self.start.elapsed().as_secs_f64();
-        self.calls.lock().unwrap().push(Call { started, ended, succeeded, route });
     }
 }
 

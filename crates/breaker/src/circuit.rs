@@ -2,6 +2,7 @@
 //! counted without waiting for the lock.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use stormbreak_core::control::{AttemptEnd, AttemptStart, Turn};
@@ -30,6 +31,8 @@ pub struct Circuit {
     wants_successes_from: AtomicU64,
     /// When the last success that was sampled had been sent.
     last_sample: AtomicU64,
+    /// The last body that ended did so with a failure, so good headers show nothing.
+    bodies_are_failing: AtomicBool,
     traffic: Traffic,
     machine: Mutex<Machine>,
     scope: Option<Arc<str>>,
@@ -46,6 +49,7 @@ impl Circuit {
             status: AtomicU64::new(status(&machine)),
             wants_successes_from: AtomicU64::new(machine.wants_successes_from().0),
             last_sample: AtomicU64::new(0),
+            bodies_are_failing: AtomicBool::new(false),
             traffic: Traffic::default(),
             machine: Mutex::new(machine),
             scope,
@@ -138,7 +142,30 @@ impl Circuit {
     /// read to the end, and it is no success for a failure ratio or a streak.
     #[inline]
     pub(crate) fn answered(&self, ticket: Ticket, end: &AttemptEnd, is_whole: bool) {
-        let (sent, counts) = (end.sent_at(), is_whole && self.honors(ticket));
+        let counts = is_whole && self.honors(ticket);
+        self.show_success(ticket, end);
+        self.traffic.ended(counts);
+    }
+
+    /// Notes the good headers of an attempt that is not a probe. Its caller may hold the body for a long
+    /// time, and the failures around it must not look like an unbroken run meanwhile.
+    #[inline]
+    pub(crate) fn headers_arrived(&self, ticket: Ticket, end: &AttemptEnd) {
+        if !self.bodies_are_failing.load(Ordering::Relaxed) {
+            self.show_success(Ticket { witness_of: 0, ..ticket }, end);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn body_ended(&self, failed: bool) {
+        if self.bodies_are_failing.load(Ordering::Relaxed) != failed {
+            self.bodies_are_failing.store(failed, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    fn show_success(&self, ticket: Ticket, end: &AttemptEnd) {
+        let sent = end.sent_at();
         let machine =
             if ticket.is_awaited() || sent.0 >= self.wants_successes_from.load(Ordering::Relaxed) {
                 Some(self.machine.lock())
@@ -153,7 +180,6 @@ impl Circuit {
             let attempt = Ended { ticket, sent, used_its_time: false };
             self.change(machine, |machine, now| machine.succeeded(&attempt, end.route(), now));
         }
-        self.traffic.ended(counts);
     }
 
     #[cold]

@@ -55,7 +55,11 @@ impl<P: Deref<Target = Circuit> + Share> Control for BreakerControl<P> {
         }
         if permit.ticket.is_none() {
             match self.0.admit(attempt, &mut permit.waiter) {
-                Ok(ticket) => *permit = Permit { ticket: Some(ticket), waiter: None },
+                // A worker that probes keeps its place, which it will need again if the probe fails.
+                Ok(ticket) => {
+                    permit.waiter.take_if(|_| !ticket.is_probe);
+                    permit.ticket = Some(ticket);
+                }
                 Err(turn) => return turn,
             }
         }
@@ -77,10 +81,13 @@ impl<P: Deref<Target = Circuit> + Share> Control for BreakerControl<P> {
             self.0.record(ticket, end);
             return None;
         }
+        self.0.headers_arrived(ticket, end);
         let circuit = self.0.share();
         Some(Box::new(move |end| {
             let Verdict { health, marked, transient, .. } = end.outcome().into();
-            if health == Health::Neutral && !marked && !transient {
+            let was_left = health == Health::Neutral && !marked && !transient;
+            circuit.body_ended(!was_left && !end.is_success());
+            if was_left {
                 circuit.answered(ticket, end, false);
             } else {
                 circuit.record(ticket, end);

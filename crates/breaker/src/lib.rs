@@ -47,16 +47,20 @@
 //!
 //! It holds back only the [routes](stormbreak_core::Route) that have failed three times in a row.
 //! Calls on other routes go through, and their successes do not close it. After 64 routes have failed,
-//! all further ones are treated as one.
+//! the further ones of each host are treated as one, along with every route that has what they have in
+//! common, such as `/users/*/posts`.
+//!
+//! The route comes from the retry loop above. With no such layer, all calls have one route.
 //!
 //! Calls that are held back are rejected at once, except for about one in 25, which is sent as a
 //! *probe*. There are at least 2 and at most 10 probes a second, and up to 4 more go to failing routes
 //! that would otherwise get none. A request that has failed before is used as a probe only if no other
 //! comes within 250 ms. Retries are rejected.
 //!
-//! A loop waits. When rejections come four times faster than calls ever did, they are causing those
-//! calls. From then on, about as many calls as were in flight wait for the breaker, each for up to 90%
-//! of its time, or 30 s if it has no deadline.
+//! A loop waits. When rejections come four times faster than calls ever did, or twice as fast as those
+//! calls could have failed, they are causing the calls. From then on, about as many calls as were in
+//! flight wait for the breaker, each for up to 90% of its time, or 30 s if it has no deadline. While
+//! other routes succeed, a call waits only as long as the failures took.
 //!
 //! If a probe has been due for 500 ms and no call has come, the outage may have ended unseen. All the
 //! calls that come next are let through, until one succeeds or they show that the dependency is

@@ -40,6 +40,8 @@ pub(crate) struct Shared {
 pub(crate) struct Claim {
     /// The failed attempt's work may still be queued in the server.
     pub(crate) may_be_queued: bool,
+    /// The attempt met a rate limit that gave no hint.
+    pub(crate) is_rate_limited: bool,
     /// Its host is [down](crate::hosts).
     pub(crate) is_down: bool,
     /// It may use only the first half of the budget.
@@ -126,8 +128,10 @@ impl Shared {
     pub(crate) fn decide(&self, now: Time, longest_delay: u64, claim: Claim) -> Option<Receipt> {
         let mut ledger = self.ledger.lock();
         self.catch_up(&mut ledger, now);
+        let needs_luck = claim.may_be_queued || claim.is_rate_limited && !ledger.reserve.is_full();
         let has_floor = ledger.settings().has_raised_floor()
-            || !claim.is_down && self.floor.applies(claim.may_be_queued, || ledger.is_lucky(now));
+            || !claim.is_down
+                && self.floor.applies(&ledger.reserve, needs_luck, || ledger.is_lucky(now));
         if claim.leaves_half && !ledger.would_leave_half(has_floor) {
             return None;
         }
@@ -163,9 +167,15 @@ impl Allowance for Shared {
         self.decide(now, longest_delay, Claim { may_be_queued: true, ..Claim::default() })
     }
 
+    fn grant_after_rate_limit(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
+        self.decide(now, longest_delay, Claim { is_rate_limited: true, ..Claim::default() })
+    }
+
     #[inline]
     fn call_ended(&self, succeeded: bool) {
-        self.floor.call_ended(succeeded);
+        if self.floor.call_ended(succeeded) {
+            self.ledger.lock().reserve.cut();
+        }
     }
 
     fn refund(&self, receipt: Receipt) {

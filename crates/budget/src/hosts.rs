@@ -63,7 +63,11 @@ impl HostBudget {
     fn decide(&self, now: Time, longest_delay: u64, may_be_queued: bool) -> Option<Receipt> {
         let is_down = self.shared.down_hosts.find(self.host).is_some();
         let leaves_half = is_down || self.has_retried;
-        self.shared.decide(now, longest_delay, Claim { may_be_queued, is_down, leaves_half })
+        self.shared.decide(
+            now,
+            longest_delay,
+            Claim { may_be_queued, is_down, leaves_half, ..Claim::default() },
+        )
     }
 }
 

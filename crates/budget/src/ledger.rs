@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use stormbreak_core::evidence::SECOND;
 use stormbreak_core::internal::{Receipt, Time, Window};
 
+use crate::floor::Reserve;
 use crate::settings::{Settings, TOKEN};
 
 const CALLS: usize = 0;
@@ -24,6 +25,7 @@ pub(crate) struct Ledger {
     bucket: u128,
     /// Tokens that were promised to delayed retries. Calls pay for these before they fill the bucket.
     debt: u128,
+    pub(crate) reserve: Reserve,
     calls_seen: u64,
     created: Time,
 }
@@ -36,6 +38,7 @@ impl Ledger {
             recent: Window::new(slot_span(settings) * RECENT_SLOTS, RECENT_SLOTS, now),
             bucket: 0,
             debt: 0,
+            reserve: Reserve::full(now),
             calls_seen: 0,
             created: now,
         }
@@ -73,6 +76,8 @@ impl Ledger {
             window.advance(now);
         }
         self.fill(self.earned_by(new_calls));
+        self.reserve.add(self.earned_by(new_calls));
+        self.reserve.advance(now);
         // If traffic drops, a debt could take far longer than a window to pay. So it is forgotten
         // along with the retries that it was for.
         self.debt = self.debt.min(u128::from(self.retries()) * TOKEN);
@@ -130,12 +135,14 @@ impl Ledger {
     pub(crate) fn record(&mut self) -> Receipt {
         let cost = self.bucket.min(TOKEN);
         self.bucket -= cost;
+        self.reserve.spend();
         Receipt { slot: self.window.add(RETRIES, 1), cost: cost as u64, delay: 0 }
     }
 
     pub(crate) fn refund(&mut self, receipt: Receipt) {
         self.window.take_back(RETRIES, receipt.slot);
         self.fill(receipt.cost.into());
+        self.reserve.add(TOKEN);
     }
 
     fn fill(&mut self, amount: u128) {

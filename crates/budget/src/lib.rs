@@ -35,14 +35,17 @@
 //! # The floor
 //!
 //! A quiet client earns too little to retry even a rare failure, so each window also allows a few
-//! retries: the *floor*. Every instance has its own, and two rules keep a fleet's from adding up:
+//! retries: the *floor*. Every instance has its own, and three rules keep a fleet's from adding up:
 //!
 //! - Once a call has asked for a retry and failed anyway, the floor is gone until a call succeeds.
+//! - Frequent failures use up the floor. It draws on a reserve of six retries, which gains `ratio` for
+//!   each call and one retry every two minutes. A call that fails anyway leaves at most two in it.
 //! - After a timeout elsewhere, such as a 504, the work may still be queued. The floor then grants a
 //!   retry only at random, with the ratio's probability. That does not apply to your own attempt
-//!   timeout, or before the client's first call has ended.
+//!   timeout, or before the client's first call has ended. A 429 with no hint is treated in the same
+//!   way, unless the reserve is full.
 //!
-//! Both need to know how calls end. With tower's own `Retry` or a `RedeliveryLayer`, the floor returns
+//! All three need to know how calls end. With tower's own `Retry` or a `RedeliveryLayer`, the floor returns
 //! in each window. So does a floor that you have raised above the default.
 //!
 //! # The promise

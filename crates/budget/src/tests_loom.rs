@@ -40,9 +40,11 @@ fn one_thread_gets_the_last_token() {
 #[test]
 fn calls_that_race_a_grant_and_a_new_slot_are_counted_once() {
     loom::model(|| {
-        let budget = one_for_one();
+        // A clock that then seemed to go back by over a second would be taken for another runtime's.
+        let window = Duration::from_secs(60);
+        let budget = RetryBudget::builder().ratio(1.0).strict().window(window).build().unwrap();
         let count_in_a_new_slot = |budget: &RetryBudget| {
-            budget.count_call(Time::now().plus(internal::nanos(Duration::from_secs(3600))));
+            budget.count_call(Time::now().plus(internal::nanos(Duration::from_millis(700))));
             true
         };
         let callers = [(); 2].map(|()| on_a_thread(&budget, count_in_a_new_slot));

@@ -20,6 +20,11 @@ pub trait Allowance: Debug + RefUnwindSafe + Send + Sync {
         self.grant(now, longest_delay)
     }
 
+    /// The same for a retry after a rate limit that gave no hint, which retries may keep in force.
+    fn grant_after_rate_limit(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
+        self.grant(now, longest_delay)
+    }
+
     /// Hears that a call has succeeded, or that one which asked for a retry has failed anyway.
     fn call_ended(&self, _succeeded: bool) {}
 
@@ -54,6 +59,12 @@ impl Budget {
     /// Asks for one retry, which can be put off by at most `longest_delay` nanoseconds.
     pub fn grant(self, now: Time, longest_delay: u64) -> Option<Grant> {
         let receipt = self.0.grant(now, longest_delay)?;
+        Some(Grant { budget: self, receipt, sent: false })
+    }
+
+    /// See [`Allowance::grant_after_rate_limit`].
+    pub fn grant_after_rate_limit(self, now: Time, longest_delay: u64) -> Option<Grant> {
+        let receipt = self.0.grant_after_rate_limit(now, longest_delay)?;
         Some(Grant { budget: self, receipt, sent: false })
     }
 

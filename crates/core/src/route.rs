@@ -20,19 +20,23 @@ const MAX_NAME_LENGTH: usize = 40;
 pub struct Route {
     host: u32,
     path: u32,
+    /// A checksum of each segment of the path, and last of the method.
+    parts: [u8; MAX_SEGMENTS + 1],
 }
 
 impl Route {
-    pub(crate) const DEFAULT: Self = Self { host: 0, path: 0 };
+    pub(crate) const DEFAULT: Self = Self { host: 0, path: 0, parts: [0; MAX_SEGMENTS + 1] };
 
     /// The route with this name, which can be a string, an enum or anything else that hashes.
     pub fn named(name: impl Hash) -> Self {
-        Self { host: 0, path: hash(|hasher| name.hash(hasher)) }
+        Self { path: hash(|hasher| name.hash(hasher)), ..Self::DEFAULT }
     }
 
     /// The route of an HTTP request. Numbers, UUIDs and tokens in `path` are left out, so
     /// `/orders/17` and `/orders/18` are one route.
     pub fn http(host: impl Hash, method: &str, path: &str) -> Self {
+        let mut parts = [0; MAX_SEGMENTS + 1];
+        parts[MAX_SEGMENTS] = checksum(method.as_bytes());
         let path = hash(|hasher| {
             hasher.write(method.as_bytes());
             let (mut rest, mut segments) = (path.as_bytes(), 0);
@@ -45,25 +49,60 @@ impl Route {
                 let (segment, after) =
                     rest.split_at(rest.iter().position(ends_segment).unwrap_or(rest.len()));
                 if !segment.is_empty() {
-                    hasher.write(if is_id(segment, digits) { b"/" } else { segment });
+                    let name = if is_id(segment, digits) { b"/" } else { segment };
+                    hasher.write(name);
+                    parts[segments] = checksum(name);
                     segments += 1;
                 }
                 rest = after.get(1..).unwrap_or_default();
             }
         });
-        Self { host: hash_host(host), path }
+        Self { host: hash_host(host), path, parts }
     }
 
     /// Every route of this one's host, taken as one.
     #[must_use]
     pub fn host(self) -> Self {
-        Self { path: 0, ..self }
+        Self { host: self.host, ..Self::DEFAULT }
     }
 }
 
 /// A hash that is the same in every run.
 pub fn hash_host(host: impl Hash) -> u32 {
     hash(|hasher| host.hash(hasher))
+}
+
+/// What some routes have in common. `None` stands for a part in which they differ.
+#[derive(Debug)]
+pub(crate) struct Family {
+    host: Option<u32>,
+    parts: [Option<u8>; MAX_SEGMENTS + 1],
+}
+
+impl Family {
+    pub(crate) fn of(route: Route) -> Self {
+        Self { host: Some(route.host), parts: route.parts.map(Some) }
+    }
+
+    pub(crate) fn add(&mut self, route: Route) {
+        self.host.take_if(|host| *host != route.host);
+        for (common, part) in self.parts.iter_mut().zip(route.parts) {
+            common.take_if(|common| *common != part);
+        }
+    }
+
+    pub(crate) fn has_host_of(&self, route: Route) -> bool {
+        self.host.is_none_or(|host| host == route.host)
+    }
+
+    pub(crate) fn includes(&self, route: Route) -> bool {
+        let mut parts = self.parts.iter().zip(route.parts);
+        self.has_host_of(route) && parts.all(|(common, part)| common.is_none_or(|it| it == part))
+    }
+}
+
+fn checksum(bytes: &[u8]) -> u8 {
+    bytes.iter().fold(1, |sum: u8, byte| sum.wrapping_add(*byte))
 }
 
 fn hash(write: impl FnOnce(&mut FoldHasher<'_>)) -> u32 {

@@ -1,4 +1,4 @@
-//! Every limit on what the lab accepts. `docs/lab.md` lists the same values.
+//! Every limit on what the lab accepts. `docs/lab-reference.md` lists the same values.
 
 use std::time::Duration;
 

@@ -17,10 +17,15 @@ use crate::machine::{Machine, Sample};
 use crate::shared::{Shared, UNLIMITED};
 use crate::{LimitChange, LimitReason};
 
+/// An attempt that is delayed asks again after this share of the allowed time.
+const ASK_EVERY: f64 = 0.02;
+
 /// The limit of one scope.
 pub struct Gate {
     /// A copy of the machine's limit, written under its lock.
     limit: AtomicU64,
+    /// A copy of the time until which the machine delays attempts.
+    delays_until: AtomicU64,
     /// When an attempt was last chosen to be measured.
     last_sample: AtomicU64,
     pub(crate) traffic: Traffic,
@@ -33,6 +38,8 @@ pub struct Gate {
 #[derive(Debug, Default)]
 pub struct Permit {
     waiter: Option<Waiter>,
+    /// It is being delayed, and counts among the machine's unanswered attempts.
+    delay: Option<Arc<()>>,
     is_admitted: bool,
     /// It holds a place under the fixed limit.
     has_place: bool,
@@ -44,6 +51,7 @@ impl Gate {
     pub(crate) fn new(shared: Arc<Shared>, scope: Option<Arc<str>>) -> Self {
         Self {
             limit: AtomicU64::new(UNLIMITED),
+            delays_until: AtomicU64::new(0),
             last_sample: AtomicU64::new(0),
             traffic: Traffic::default(),
             machine: Mutex::new(Machine::default()),
@@ -56,6 +64,11 @@ impl Gate {
     #[inline]
     pub(crate) fn is_engaged(&self) -> bool {
         self.limit.load(Ordering::Acquire) != UNLIMITED
+    }
+
+    #[inline]
+    fn is_delaying(&self, now: Time) -> bool {
+        now.0 < self.delays_until.load(Ordering::Relaxed)
     }
 
     /// The lower of the adaptive and the fixed limit.
@@ -80,20 +93,33 @@ impl Gate {
         self.update(self.machine.lock(), |machine, _, _| machine.let_go(LimitReason::SwitchedOff));
     }
 
-    /// The turn of an attempt while the limit is engaged. Threads that ask together can each pass the
-    /// limit by one, which is harmless.
+    /// The turn of an attempt while the limit is engaged or about to be. Threads that ask together can
+    /// each pass the limit by one, which is harmless.
     #[cold]
     fn ask(&self, permit: &mut Permit, attempt: &AttemptStart) -> Turn {
         let mut turn = Turn::Now;
         self.update(self.machine.lock(), |machine, Totals { in_flight, .. }, now| {
             let (route, time) = (attempt.route(), attempt.ends_at().since(attempt.now()));
-            if !machine.admit(route, time, permit.waiter.is_some(), in_flight, now) {
-                turn =
-                    machine.waiting_room.turn(&mut permit.waiter, attempt, Rejection::over_limit());
-            }
-            // A call that has just been told to wait may be one that need not.
-            if matches!(turn, Turn::After(_)) && machine.admit(route, time, true, in_flight, now) {
-                turn = Turn::Now;
+            let (was_delayed, rejection) = (permit.delay.take().is_some(), Rejection::over_limit());
+            let is_delaying = now < machine.delays_until();
+            if (is_delaying || was_delayed) && machine.would_be_late(route, time, in_flight, now) {
+                if !is_delaying {
+                    turn = Turn::Never(rejection);
+                    return machine.delay_ran_out(now);
+                }
+                permit.delay = Some(machine.delayed.clone());
+                turn = Turn::After(Duration::from_nanos(machine.span(ASK_EVERY)));
+            } else if !machine.admit(route, time, permit.waiter.is_some(), in_flight, now) {
+                turn = match was_delayed {
+                    true => Turn::Never(rejection),
+                    false => machine.waiting_room.turn(&mut permit.waiter, attempt, rejection),
+                };
+                // A call that has just been told to wait may be one that need not.
+                if matches!(turn, Turn::After(_))
+                    && machine.admit(route, time, true, in_flight, now)
+                {
+                    turn = Turn::Now;
+                }
             }
             permit.in_flight = in_flight + 1;
             None
@@ -142,9 +168,12 @@ impl Gate {
         let first = machine.catch_up(totals, now).map(|reason| describe(reason, &machine));
         let second = change(&mut machine, totals, now).map(|reason| describe(reason, &machine));
         let limit = machine.limit().map_or(UNLIMITED, |limit| limit.min(UNLIMITED - 1));
-        // Every attempt reads this, so it is not written while it stays the same.
+        // Every attempt reads these, so they are not written while they stay the same.
         if limit != self.limit.load(Ordering::Relaxed) {
             self.limit.store(limit, Ordering::Release);
+        }
+        if machine.delays_until().0 != self.delays_until.load(Ordering::Relaxed) {
+            self.delays_until.store(machine.delays_until().0, Ordering::Relaxed);
         }
         drop(machine);
         first.iter().chain(&second).for_each(|change| self.shared.announce(change));
@@ -175,7 +204,7 @@ impl Control for Gate {
             return Turn::Now;
         }
         let (mut turn, now) = (Turn::Now, attempt.now().0);
-        if self.is_engaged() {
+        if self.is_engaged() || self.is_delaying(attempt.now()) || permit.delay.is_some() {
             turn = self.ask(permit, attempt);
         } else if now.abs_diff(self.last_sample.load(Ordering::Relaxed)) >= MILLISECOND {
             self.last_sample.store(now, Ordering::Relaxed);
@@ -190,7 +219,7 @@ impl Control for Gate {
         }
         match turn {
             Turn::Now => {
-                (permit.is_admitted, permit.waiter) = (true, None);
+                (permit.is_admitted, permit.waiter, permit.delay) = (true, None, None);
                 self.traffic.admitted();
             }
             Turn::Never(_) if !attempt.is_patient() => self.count_rejection(),
@@ -227,7 +256,8 @@ impl Control for Gate {
 
     #[inline]
     fn blocks_hedges(&self, _route: Route) -> bool {
-        self.is_engaged()
+        let may_be_delaying = self.delays_until.load(Ordering::Relaxed) != 0;
+        self.is_engaged() || may_be_delaying && self.is_delaying(Time::now())
     }
 }
 

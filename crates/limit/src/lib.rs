@@ -26,12 +26,18 @@
 //!
 //! The **adaptive limit** needs no number. It rejects nothing until attempts are timing out in a queue,
 //! or are certain to. It judges latency against the time that attempts are allowed, so put it below a
-//! `DeadlineLayer`. Either of these *engages* it:
+//! `DeadlineLayer`.
+//!
+//! Once a route's latency has doubled, is still under 75% of the allowed time, and the attempts in flight
+//! need all of that time, it *delays*
+//! the attempts that would be late. They are sent if the queue shortens, as when capacity is added, and
+//! rejected if the limit engages. Any of these *engages* it:
 //!
 //! - Every attempt has timed out for a second, and the last success before that took over 90% of the
-//!   allowed time. That is a queue, and not a hang.
-//! - A route's latency has doubled and passed 40% of the allowed time, and the attempts in flight would
-//!   need 1.5 times the allowed time at the best recent pace.
+//!   allowed time, or a queue was found shortly before. That is a queue, and not a hang.
+//! - A route's latency has doubled and passed 40% of the allowed time, and the attempts that are in flight
+//!   or delayed would need 1.5 times the allowed time at the best recent pace.
+//! - Attempts are still being delayed after the whole allowed time.
 //!
 //! It then holds back the [routes](stormbreak_core::Route) that were found in the queue. Each success
 //! moves the limit toward the number of attempts in flight at which latency would be a quarter of the

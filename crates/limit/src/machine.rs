@@ -4,6 +4,7 @@
 //! had. A caller in a hurry therefore cannot lower the limit for the others.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
 use stormbreak_core::Route;
 use stormbreak_core::evidence::{Peak, RouteTable, Run, SECOND, Totals, WaitingRoom};
@@ -19,6 +20,8 @@ const QUICK: f64 = 0.25;
 const SLOW: f64 = 0.4;
 /// A queue delays every attempt, so it takes this many slow successes in a row to show one.
 const SLOW_IN_A_ROW: u8 = 5;
+/// Latency that has only doubled is weaker evidence.
+const DOUBLED_IN_A_ROW: u8 = 15;
 /// A queue grows gradually, so the last success before its timeouts took at least this long. Before
 /// a hang or a pause, it did not.
 const NEARLY_LATE: f64 = 0.9;
@@ -32,6 +35,8 @@ const WEIGHT: f64 = 0.25;
 const CALM_FOR: f64 = 2.0;
 /// A cut to this share must bring latency down.
 const DEEP_CUT: f64 = 0.2;
+/// Latency that has come down to this share is falling, and not just varying.
+const FALLING: f64 = 0.8;
 /// After a cut that did not help, the limit stays away for this many times the allowed time.
 const AWAY_FOR: f64 = 30.0;
 /// How long the allowed time takes to count half as much.
@@ -51,6 +56,8 @@ pub(crate) struct Sample {
 struct RouteRecord {
     /// A moving average of the route's latency since it began to slow down, and its lowest value.
     latency: Option<(f64, f64)>,
+    /// The latest successes that took over twice the lowest latency, and those that were also slow.
+    doubled_in_a_row: u8,
     slow_in_a_row: u8,
     /// The route has timed out, or has been found in the queue.
     is_held: bool,
@@ -69,11 +76,18 @@ struct Engaged {
     last_adjusted: Time,
     /// The share to which the limit has been cut since latency was last at the target.
     cut_to: f64,
+    /// The latency, as a share of the allowed time, when `cut_to` was last 1.
+    cut_from: f64,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Machine {
     engaged: Option<Engaged>,
+    /// Before the limit engages, attempts that would be late are delayed until this time. New capacity
+    /// may yet serve them. If they were sent, the dependency would waste its time on them.
+    delays_until: Option<Time>,
+    /// Each attempt that is being delayed holds a clone.
+    pub(crate) delayed: Arc<()>,
     allowed: Peak,
     /// The pace at which attempts end.
     pace: Pace,
@@ -123,6 +137,28 @@ impl Machine {
         now.since(last_needed) >= self.span(CALM_FOR)
     }
 
+    /// Until when attempts that would be late are delayed.
+    pub(crate) fn delays_until(&self) -> Time {
+        self.delays_until.filter(|_| self.engaged.is_none()).unwrap_or(Time(0))
+    }
+
+    /// Whether an attempt that has `time` left would be late behind `in_flight` others.
+    pub(crate) fn would_be_late(
+        &mut self,
+        route: Route,
+        time: u64,
+        in_flight: u64,
+        now: Time,
+    ) -> bool {
+        self.routes.get(route).is_some_and(|record| record.is_held)
+            && self.time_to_answer(in_flight as f64, now) > IN_TIME * time as f64
+    }
+
+    /// How long the last of `in_flight` attempts takes, by the more hopeful of two estimates.
+    fn time_to_answer(&self, in_flight: f64, now: Time) -> f64 {
+        self.pace.time_to_answer(now, in_flight).min(self.latency * in_flight / self.in_flight)
+    }
+
     /// Whether there is room for an attempt that has `time` left, beside `in_flight` others.
     pub(crate) fn admit(
         &mut self,
@@ -164,20 +200,35 @@ impl Machine {
         self.allowed.note(sample.time_limit as f64, HALF_LIFE, now);
         let (latency, allowed) = (now.since(sample.sent) as f64, self.allowed.get());
         let (mut is_held, mut is_queued) = (false, false);
-        if self.engaged.is_some() || latency > allowed * QUICK / 2.0 {
-            // In a small client, chance alone makes the attempts in flight vary this much.
-            let at_least = in_flight as f64 - 2.0 * (in_flight as f64).sqrt();
-            let is_hopeless = in_flight >= self.timeouts.failures_needed()
-                && self.pace.time_to_answer(now, at_least) > allowed * HOPELESS;
+        let is_known = self.engaged.is_some() && self.routes.get(route).is_some();
+        if is_known || latency > allowed * QUICK / 2.0 {
+            let unanswered = in_flight + Arc::strong_count(&self.delayed) as u64 - 1;
+            let is_many = unanswered >= self.timeouts.failures_needed();
+            // In a small client, chance alone makes the attempts in flight vary by a few times `noise`.
+            let (count, noise) = (unanswered as f64, (unanswered as f64).sqrt());
+            let backlog = self.time_to_answer(count - noise, now) / allowed;
+            // Once answers are nearly late, delays come too late to prevent the timeouts.
+            let is_long = backlog > 1.0 && self.latency < allowed * IN_TIME;
+            let is_hopeless =
+                is_many && self.pace.time_to_answer(now, count - 2.0 * noise) > allowed * HOPELESS;
             let record = self.routes.entry(route);
             let (recent, lowest) = record.latency.get_or_insert((latency, latency));
             *recent += WEIGHT * (latency - *recent);
             *lowest = lowest.min(*recent);
             // A route that has always been slow is not in a queue, however many calls it gets.
-            let is_slow = latency > (allowed * SLOW).max(2.0 * *lowest);
-            record.slow_in_a_row = if is_slow { record.slow_in_a_row.saturating_add(1) } else { 0 };
+            let is_doubled = latency > 2.0 * *lowest;
+            let extend = |in_a_row: u8, holds| if holds { in_a_row.saturating_add(1) } else { 0 };
+            record.doubled_in_a_row = extend(record.doubled_in_a_row, is_doubled);
+            record.slow_in_a_row =
+                extend(record.slow_in_a_row, is_doubled && latency > allowed * SLOW);
             is_queued = is_hopeless && record.slow_in_a_row >= SLOW_IN_A_ROW;
-            record.is_held |= is_queued;
+            let is_full = is_many && is_long && record.doubled_in_a_row >= DOUBLED_IN_A_ROW;
+            record.is_held |= is_queued || is_full;
+            if is_full {
+                self.delays_until.get_or_insert(now.plus(allowed as u64));
+            } else if backlog < SLOW {
+                self.delays_until = None;
+            }
             (is_held, self.last_trouble) = (record.is_held, now.0);
         }
         if self.engaged.is_some() && !is_held {
@@ -217,17 +268,28 @@ impl Machine {
             }
             return None;
         }
-        let was_queue = self.newest_success.1 > self.allowed.get() * NEARLY_LATE;
+        // A queue that was found before explains the timeouts too, however suddenly they have come.
+        let was_queue = self.newest_success.1 > self.allowed.get() * NEARLY_LATE
+            || self.delays_until.is_some()
+            || self.away.is_some_and(|(_, until)| now < until);
         self.engage(
             (was_queue && self.timeouts.is_conclusive()).then_some(LimitReason::Timeouts)?,
             now,
         )
     }
 
+    /// Notes that an attempt would still be late when its delay is over, so the queue is a lasting one.
+    pub(crate) fn delay_ran_out(&mut self, now: Time) -> Option<LimitReason> {
+        let is_new = self.engaged.is_none() && self.delays_until.is_some();
+        self.engage(is_new.then_some(LimitReason::GrowingQueue)?, now)
+    }
+
     fn engage(&mut self, reason: LimitReason, now: Time) -> Option<LimitReason> {
         if self.away.is_some_and(|(trigger, until)| trigger == reason && now < until) {
             return None;
         }
+        let takes = if reason == LimitReason::Timeouts { self.span(1.0) } else { 0 };
+        self.waiting_room.note_failures_take(takes);
         self.engaged = Some(Engaged {
             reason,
             since: now,
@@ -236,6 +298,7 @@ impl Machine {
             last_needed: now,
             last_adjusted: now,
             cut_to: 1.0,
+            cut_from: 1.0,
         });
         Some(reason)
     }
@@ -262,9 +325,19 @@ impl Machine {
             (engaged.worked_at, engaged.cut_to) = (worked_at.or(Some(now)), 1.0);
             return None;
         }
+        // While latency keeps falling, the cut is working.
+        if engaged.cut_to == 1.0 || share < FALLING * engaged.cut_from {
+            (engaged.cut_to, engaged.cut_from) = (1.0, share);
+        }
+        // A small client's average lags far behind a queue that is draining.
+        let share = share.min(now.since(sent) as f64 / self.allowed.get());
+        if share <= SLOW {
+            return None;
+        }
         // Each round trip cuts by the same factor. The limit itself is too noisy in a small client.
-        engaged.cut_to *= (target / share).powf((elapsed as f64 / self.latency).min(0.5));
-        if engaged.cut_to > DEEP_CUT {
+        engaged.cut_to *= (target / share).min(1.0).powf((elapsed as f64 / self.latency).min(0.5));
+        // A cut that has worked before gets twice as long, since each client that lets go spoils the others'.
+        if engaged.cut_to > DEEP_CUT.powi(if worked_at.is_some() { 2 } else { 1 }) {
             return None;
         }
         self.away = Some((engaged.reason, away_until));
@@ -281,6 +354,9 @@ impl Machine {
     }
 
     pub(crate) fn let_go(&mut self, reason: LimitReason) -> Option<LimitReason> {
+        if reason != LimitReason::NoEffect {
+            self.delays_until = None;
+        }
         self.engaged.take()?;
         self.routes.clear();
         Some(reason)

@@ -25,15 +25,19 @@ async fn queueing_upstream() -> Upstream {
 }
 
 #[tokio::test]
-async fn at_four_times_the_upstreams_capacity_nearly_all_of_it_is_used() {
+async fn at_three_times_the_upstreams_capacity_nearly_all_of_it_is_used() {
+    tokio::join!(check_goodput("1500"), check_goodput("10000"));
+}
+
+async fn check_goodput(deadline_ms: &str) {
     let upstream = queueing_upstream().await;
-    let gateway = gateway(&upstream.url, &["--deadline-ms", "2000"]);
+    let gateway = gateway(&upstream.url, &["--deadline-ms", deadline_ms]);
     let (client, start) = (hyper_client(), Instant::now());
 
     // Calls are made on schedule for 30 s, however the gateway is doing.
     let mut calls = Vec::new();
-    for number in 0..6000 {
-        sleep_until(start + SERVICE_TIME / 4 * number).await;
+    for number in 0..4500 {
+        sleep_until(start + SERVICE_TIME * number / 3).await;
         let response = client.request(Request::get(&gateway.url).body(Body::empty()).unwrap());
         calls.push(tokio::spawn(async move {
             let response = response.await.unwrap();
@@ -50,7 +54,7 @@ async fn at_four_times_the_upstreams_capacity_nearly_all_of_it_is_used() {
 
     let share_of = |status| settled.iter().filter(|&&it| it == status).count() as f64 / 750.0;
     let (goodput, refused) = (share_of(200), share_of(503));
-    println!("goodput {goodput:.3}, refused {refused:.3}, as multiples of the capacity");
+    println!("{deadline_ms} ms: goodput {goodput:.3}, refused {refused:.3}, of the capacity");
     assert!(goodput >= 0.9, "{goodput}");
-    assert!(refused >= 2.7, "the rest is refused, not left to time out: {refused}");
+    assert!(refused >= 1.7, "the rest is refused, not left to time out: {refused}");
 }

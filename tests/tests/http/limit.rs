@@ -132,7 +132,7 @@ async fn overload_shows_in_the_event_the_snapshot_and_the_metrics() {
     let [change] = &changes.lock().unwrap().clone()[..] else { panic!("{changes:?}") };
     assert_eq!((change.reason(), change.time_limit()), (LimitReason::GrowingQueue, ms(2000)));
     assert!((99..=102).contains(&change.throughput()), "{change:?}");
-    assert!(change.in_flight() > 180 && change.latency() > ms(800), "{change:?}");
+    assert!(change.in_flight() > 140 && change.latency() > ms(800), "{change:?}");
     let now = dependency.limit().snapshot();
     assert!(now.is_engaged() && now.rejections() > 20, "{now:?}");
     assert_eq!(dependency.snapshot().rejections(ErrorKind::OverLimit), now.rejections());

@@ -1,5 +1,6 @@
 //! A default `Dependency` against no library at all. Run with `--nocapture` for the figures.
 
+mod callers;
 mod harness;
 mod hedging;
 mod mixtures;

@@ -24,7 +24,7 @@ fn assert_ratio_of(name: &str, least: f64, workload: Workload, count: impl Fn(&R
     });
 }
 
-fn once(span: Range<f64>) -> Vec<Range<f64>> {
+pub fn once(span: Range<f64>) -> Vec<Range<f64>> {
     Vec::from([span])
 }
 

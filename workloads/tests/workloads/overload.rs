@@ -75,6 +75,20 @@ fn long_deadline_does_not_let_a_backlog_build_up() {
     assert_goodput("4x, deadline 10 s", overloaded(4.0).deadline(10.0), 0.95);
 }
 
+#[test]
+fn sudden_overload_leaves_no_backlog_of_late_calls() {
+    // Uneven work makes the best pace look better than it is, so the queue is found later.
+    for (deadline, shape, least) in [(1.5, 0, 0.9), (1.5, 2, 0.9), (10.0, 0, 0.9), (10.0, 2, 0.7)] {
+        let mut workers = Workers::new(5);
+        let server =
+            move |it: Attempt, rng: &mut Rng| workers.serve(it.at, 0.05 * draw_work(shape, rng));
+        let workload = Workload::new(Arrivals::poisson(300.0, 40.0), server).deadline(deadline);
+        assert_at_least(&format!("3x, deadline {deadline} s, shape {shape}"), least, |seed| {
+            goodput(&workload.protected(seed), 15.0..40.0, 100.0)
+        });
+    }
+}
+
 /// One of them cannot tell whether the others are cutting too, so most of the capacity is lost.
 #[test]
 fn two_hundred_quiet_clients_do_better_than_with_no_library() {
@@ -167,7 +181,8 @@ fn any_overload_keeps_most_of_the_capacity() {
             "case {seed}: {goodput:.3} with {count} workers of shape {shape}, {capacity:.0} a \
              second, {multiple:.1}x, deadline {deadline}, {clients} clients, warm-up {warm_up}"
         );
-        goodput < 0.9
+        // The limit leaves 40% of the deadline spare. The slow tenth of the calls is lost if it needs more.
+        goodput < if shape == 3 && 5.5 * mean_work > 0.6 * deadline { 0.85 } else { 0.9 }
     });
     assert_eq!(misses.collect::<Vec<_>>(), [0_u64; 0], "these cases fall short");
 }

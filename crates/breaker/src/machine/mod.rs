@@ -217,6 +217,9 @@ impl Machine {
         }
         if !matches!(self.phase, Phase::Closed) && !self.holds_back(route) {
             // This says nothing about the routes that are failing.
+            if matches!(self.phase, Phase::Open(_)) {
+                self.waiting_room.note_success_on_other_route(now);
+            }
             return self.routes.get(route).map_or((), |record| record.failures = 0);
         }
         self.is_down = false;
@@ -282,6 +285,7 @@ impl Machine {
         let took = self.outage.failures_took.max(last_failure_took);
         let mut probes = Probes::new(self.settings.open_periods, doublings, took, now);
         probes.schedule(self.outage.gap_between_calls(), &self.jitter, now);
+        self.waiting_room.note_failures_take(self.outage.mean_time_to_fail());
         // While the outage is the same one, the slow success of an earlier probe still ends it.
         self.generation += u64::from(!self.is_down);
         (self.phase, self.is_down, self.last_reason) = (Phase::Open(probes), true, Some(reason));

@@ -22,6 +22,8 @@ pub(super) struct OutageDetector {
     /// When the run had become long enough. Attempts that are sent later are no witnesses.
     complete_at: Option<Time>,
     timeouts: u64,
+    /// The time that the run's requests took to fail, in all.
+    time_failing: u64,
     /// The longest that a witness took to fail.
     pub(super) failures_took: u64,
 }
@@ -83,6 +85,9 @@ impl OutageDetector {
         if attempt.sent >= failures.began {
             self.failures_took = self.failures_took.max(now.since(attempt.sent));
         }
+        if is_first {
+            self.time_failing = self.time_failing.saturating_add(now.since(attempt.sent));
+        }
         self.timeouts += u64::from(is_first && attempt.used_its_time);
         if !(self.run.is_conclusive() || was_down && self.run.is_unlikely()) {
             return None;
@@ -92,6 +97,11 @@ impl OutageDetector {
         let is_proven = self.pending_witnesses == 0 || self.timeouts >= self.run.failures_needed();
         let lasting = Duration::from_nanos(failures.last_sent.since(failures.first_sent));
         is_proven.then_some(OpenReason::Streak { failures: failures.count, lasting })
+    }
+
+    /// The mean time that the calls of the run took to fail.
+    pub(super) fn mean_time_to_fail(&self) -> u64 {
+        self.run.failures().map_or(0, |it| self.time_failing / it.count.max(1))
     }
 
     /// The mean time between the calls of the run.

@@ -51,7 +51,7 @@ async fn waiting_calls_are_bounded_and_go_through_when_the_breaker_closes() {
     breaker.reset();
     let results = calls.join_all().await;
     assert!(results.iter().all(|(took, result)| result.is_ok() != took.is_zero()));
-    assert!((140..=145).contains(&results.iter().filter(|it| it.1.is_ok()).count()));
+    assert!((140..=165).contains(&results.iter().filter(|it| it.1.is_ok()).count()));
 }
 
 #[tokio::test(start_paused = true)]

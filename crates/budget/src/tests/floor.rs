@@ -23,6 +23,19 @@ async fn floor_that_did_not_help_returns_with_a_success_and_not_with_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn frequent_failures_use_up_the_floor_and_calls_or_much_time_bring_it_back() {
+    let budget = RetryBudget::default();
+    call_ended(&budget, true);
+    for (seconds, new_calls, retries) in
+        [(0, 0, 3), (11, 0, 3), (11, 0, 0), (11, 8, 1), (120, 0, 1), (3600, 0, 3)]
+    {
+        advance(ms(1000 * seconds)).await;
+        calls(&budget, new_calls);
+        assert_eq!(drain(&budget), retries, "after {seconds} s and {new_calls} calls");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn timeout_gets_the_floor_in_a_new_client_and_later_with_the_ratios_probability() {
     let budget = RetryBudget::default();
     assert!((0..100).all(|_| retries_a_timeout(&budget)));

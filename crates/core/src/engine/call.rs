@@ -518,7 +518,11 @@ impl<P: Policy, Saved> Call<P, Saved> {
         let longest_delay = if rules.resets_only { 0 } else { half_after(hint) };
         // A program that sets an attempt timeout wants the attempts that reach it to be retried.
         let may_be_queued = timed_out && !verdict.never_sent && !limit.is_nearly_over_at(now);
-        let ask = if may_be_queued { Budget::grant_after_timeout } else { Budget::grant };
+        let ask = match (may_be_queued, verdict.is_bare_rate_limit()) {
+            (true, _) => Budget::grant_after_timeout,
+            (_, true) => Budget::grant_after_rate_limit,
+            _ => Budget::grant,
+        };
         self.has_asked_for_retry |= !is_earned;
         let grant = if !is_earned && excuse.is_none_or(Excuse::needs_budget) {
             self.ask_budget(|budget| ask(budget, now, longest_delay))

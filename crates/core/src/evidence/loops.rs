@@ -8,6 +8,11 @@ use crate::time::Time;
 
 /// Refusals that come this many times faster than calls ever did are causing those calls.
 const TIMES_FASTER: f64 = 4.0;
+/// So are refusals that come this many times faster than the calls could fail if they were sent. That
+/// finds a loop which does other work between its calls, when the dependency hangs.
+const TIMES_FASTER_THAN_FAILURES: f64 = 2.0;
+/// Refusals that chance can explain, beyond the calls that were in flight.
+const MARGIN: f64 = 16.0;
 /// The rate of calls is measured over this long.
 const STRETCH: u64 = 250 * MILLISECOND;
 /// How long a peak in the traffic takes to count half as much.
@@ -30,6 +35,10 @@ pub struct WaitingRoom {
     /// When the stretch began over which the rate is being measured, and the count of calls then.
     stretch: Option<(Time, u64)>,
     in_flight: Peak,
+    /// How long a call that is refused would have taken to fail, or zero if that is not known.
+    failure_takes: u64,
+    /// When a call on a route that is not held back last succeeded.
+    other_route_succeeded: u64,
     /// The recent refusals that the rate of calls does not explain.
     unexplained: f64,
     last_refusal: u64,
@@ -42,6 +51,7 @@ pub struct WaitingRoom {
 /// A call's place in a [`WaitingRoom`].
 #[derive(Debug)]
 pub struct Waiter {
+    since: Time,
     asks_at: Time,
     gives_up_at: Time,
     _place: Arc<()>,
@@ -60,11 +70,25 @@ impl WaitingRoom {
     pub fn note_traffic(&mut self, totals: Totals, now: Time) {
         let (began, before) = *self.stretch.get_or_insert((now, 0));
         let (calls, length) = (totals.admitted.saturating_sub(before), now.since(began));
-        self.rate.note(calls as f64 / length.max(STRETCH) as f64, HALF_LIFE, now);
+        // The calls that are refused are missing from the traffic, so it must not fade meanwhile.
+        let is_refusing = now.since(Time(self.last_refusal)) < EPISODE_GAP;
+        let half_life = if is_refusing { u64::MAX } else { HALF_LIFE };
+        self.rate.note(calls as f64 / length.max(STRETCH) as f64, half_life, now);
         if length >= STRETCH {
             self.stretch = Some((now, totals.admitted));
         }
-        self.in_flight.note(totals.in_flight as f64, HALF_LIFE, now);
+        self.in_flight.note(totals.in_flight as f64, half_life, now);
+    }
+
+    /// Notes how many nanoseconds the calls that are now refused were taking to fail.
+    pub fn note_failures_take(&mut self, time: u64) {
+        self.failure_takes = time;
+    }
+
+    /// Notes a success on a route that is not held back. A loop may have more such jobs to get on with,
+    /// so the calls that are waiting do so for no longer than they would have taken to fail.
+    pub fn note_success_on_other_route(&mut self, now: Time) {
+        self.other_route_succeeded = now.0;
     }
 
     /// The turn of an attempt that cannot be admitted now. `waiter` is its place, if it has one.
@@ -81,11 +105,14 @@ impl WaitingRoom {
             let most = deadline.since(attempt.now()) / 10 * 9;
             let patience = if deadline == Time::NEVER { EPISODE_GAP } else { most };
             let gives_up_at = attempt.now().plus(patience);
-            *waiter =
-                Some(Waiter { asks_at: gives_up_at, gives_up_at, _place: self.occupied.clone() });
+            let (since, _place) = (attempt.now(), self.occupied.clone());
+            *waiter = Some(Waiter { since, asks_at: gives_up_at, gives_up_at, _place });
         }
         let Some(waiter) = waiter else { return Turn::Never(rejection) };
         self.last_refusal = attempt.now().0;
+        if self.other_route_succeeded > waiter.since.0 {
+            waiter.gives_up_at = waiter.gives_up_at.min(waiter.since.plus(self.failure_takes));
+        }
         waiter.asks_at = attempt.now().plus(ASK_EVERY).min(waiter.gives_up_at);
         waiter.rest(attempt.now()).unwrap_or(Turn::Never(rejection))
     }
@@ -96,15 +123,30 @@ impl WaitingRoom {
         if pause >= EPISODE_GAP {
             self.places = 0;
         }
-        let explained = TIMES_FASTER * self.rate.get() * pause as f64;
-        self.unexplained = (self.unexplained - explained).max(0.0) + 1.0;
+        let could_fail = self.in_flight.get() / self.failure_takes.max(1) as f64;
+        let usual = (TIMES_FASTER * self.rate.get()).min(TIMES_FASTER_THAN_FAILURES * could_fail);
+        let explained = usual * pause as f64;
+        self.unexplained = (self.unexplained - explained).max(0.0);
         // A loop has about as many workers as it had calls in flight, and independent calls come in
         // bursts of at most that many. The margins are for chance, and for workers between two calls.
-        let callers = self.in_flight.get() + 16.0;
-        // A loop that another control has found need not lose as many jobs again.
-        if self.unexplained > callers || attempt.has_waited() {
+        let callers = self.in_flight.get() + MARGIN;
+        let waiting = Arc::strong_count(&self.occupied) - 1;
+        // A call that another control has made wait goes on waiting. It may be a loop's, which need
+        // not lose as many jobs again.
+        if attempt.has_waited() && (waiting as f64) < callers {
+            return true;
+        }
+        self.unexplained += 1.0;
+        if self.unexplained > if waiting > 0 { MARGIN } else { callers } {
             self.places = self.places.max((callers * 1.25) as usize);
         }
-        Arc::strong_count(&self.occupied) <= self.places
+        // Independent callers can take the last places. One worker that is left out would drain the input.
+        if waiting >= self.places
+            && self.unexplained > callers
+            && (self.places as f64) < 2.0 * callers
+        {
+            (self.places, self.unexplained) = (self.places + 1, 0.0);
+        }
+        waiting < self.places
     }
 }

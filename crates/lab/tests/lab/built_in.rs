@@ -49,9 +49,9 @@ const FIGURES: &[Figures] = &[
     ("bad-replica", 1.0, Some(0), 15_078, 11_602),
     ("batches", 1.1, Some(0), 2_500, 2_500),
     ("job-loop", 1.0, Some(0), 9_834, 9_900),
-    ("overload-limit", 0.96, Some(0), 25_744, 4_301),
+    ("overload-limit", 0.77, Some(0), 26_538, 4_301),
     ("overload-shed", 1.09, Some(0), 25_805, 4_301),
-    ("crowding-limit", 0.96, Some(1), 15_702, 3_309),
+    ("crowding-limit", 0.82, Some(1), 16_462, 3_309),
     ("crowding-shed", 1.09, Some(0), 25_263, 3_309),
     ("mixed-routes", 1.0, Some(0), 24_232, 24_232),
 ];

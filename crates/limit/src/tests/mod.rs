@@ -26,13 +26,20 @@ impl Admitted {
     }
 }
 
-fn admit_with(limit: &InFlightLimit, time: Duration, route: Route) -> Option<Admitted> {
+/// Gives the permit back if the attempt is told to wait.
+fn ask(limit: &InFlightLimit, time: Duration, route: Route) -> Result<Admitted, Option<Permit>> {
     let time = TimeLimit::call(Time::now(), u64::MAX).within(Time::now().plus(nanos(time)));
     let (mut frame, mut permit) = (Frame::EMPTY, Permit::default());
     frame.stack.route = route;
-    let turn =
-        limit.gate().turn(&mut permit, &AttemptStart::new(time, &frame, false), Waker::noop());
-    (turn == Turn::Now).then(|| Admitted(limit.clone(), permit, time, route))
+    match limit.gate().turn(&mut permit, &AttemptStart::new(time, &frame, false), Waker::noop()) {
+        Turn::Now => Ok(Admitted(limit.clone(), permit, time, route)),
+        Turn::Never(_) => Err(None),
+        _ => Err(Some(permit)),
+    }
+}
+
+fn admit_with(limit: &InFlightLimit, time: Duration, route: Route) -> Option<Admitted> {
+    ask(limit, time, route).ok()
 }
 
 fn admit(limit: &InFlightLimit) -> Option<Admitted> {

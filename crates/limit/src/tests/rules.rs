@@ -11,6 +11,7 @@ async fn offer(
     latency: impl Fn(u32) -> Duration,
 ) -> VecDeque<(Time, Admitted)> {
     let mut in_flight = VecDeque::<(Time, Admitted)>::new();
+    let mut waiting = Vec::new();
     for _ in 0..duration.div_duration_f64(gap) as u32 {
         while in_flight.front().is_some_and(|(due, _)| *due <= Time::now()) {
             let (due, attempt) = in_flight.pop_front().unwrap();
@@ -18,7 +19,10 @@ async fn offer(
             attempt.end(if is_late { Outcome::timeout() } else { Outcome::success() });
         }
         let due = Time::now().plus(nanos(latency(in_flight.len() as u32)));
-        in_flight.extend(admit(limit).map(|attempt| (due, attempt)));
+        match ask(limit, TIME_LIMIT, Route::default()) {
+            Ok(attempt) => in_flight.push_back((due, attempt)),
+            Err(permit) => waiting.extend(permit.filter(|_| !limit.snapshot().is_engaged())),
+        }
         advance(gap).await;
     }
     in_flight
@@ -57,6 +61,22 @@ async fn hopeless_queue_engages_it_before_any_timeout_and_is_held_at_60_percent_
     assert!((95..=105).contains(&engaged.throughput()), "{engaged:?}");
     assert!((115..=125).contains(&limit.snapshot().limit().unwrap()));
     assert!(limit.gate().blocks_hedges(Route::default()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn attempts_that_would_be_late_are_delayed_before_it_engages() {
+    let limit = InFlightLimit::default();
+    let in_flight = offer(&limit, 4 * MS, 1800 * MS, queue).await;
+    assert!(in_flight.iter().all(|(due, attempt)| due.since(attempt.2.ends) < nanos(300 * MS)));
+    let Err(Some(mut delayed)) = ask(&limit, TIME_LIMIT, Route::default()) else { panic!() };
+    assert!(admit_with(&limit, TIME_LIMIT, Route::named("other")).is_some());
+    assert!(limit.gate().blocks_hedges(Route::default()));
+    assert_eq!((limit.snapshot().is_engaged(), limit.snapshot().rejections()), (false, 0));
+    advance(TIME_LIMIT).await;
+    let time = TimeLimit::call(Time::now(), nanos(MS));
+    let attempt = AttemptStart::new(time, &Frame::EMPTY, false);
+    assert!(matches!(limit.gate().turn(&mut delayed, &attempt, Waker::noop()), Turn::Never(_)));
+    assert!(limit.snapshot().is_engaged());
 }
 
 #[tokio::test(start_paused = true)]

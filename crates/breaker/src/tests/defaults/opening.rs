@@ -166,6 +166,8 @@ async fn body_that_is_left_early_ends_a_run_unless_it_was_marked() {
     let neutral = Outcome::neutral();
     for (outcome, state) in [(neutral, Closed), (neutral.do_not_retry(), Open), (BAD, Open)] {
         let rig = Rig::new();
+        // Headers are believed until one body has ended badly.
+        rig.start(First).unwrap().defer().report(outcome);
         rig.send(Failure, 100);
         rig.start(First).unwrap().defer().report(outcome);
         rig.send(Failure, 1);
@@ -248,4 +250,24 @@ async fn queue_that_is_refused_all_at_once_is_no_outage_unless_failures_go_on() 
         rig.send(Failure, 1);
         assert_eq!(rig.state(), state);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn good_headers_break_a_run_unless_the_bodies_behind_them_are_failing() {
+    let rig = Rig::new();
+    let (early, mut unread) = (rig.start_many(30), Vec::new());
+    advance(ms(500)).await;
+    unread.extend(rig.start(First).map(Pending::defer));
+    advance(ms(600)).await;
+    let late = rig.start(First);
+    rig.end(early, TimedOut);
+    advance(ms(1100)).await;
+    rig.end(late, TimedOut);
+    assert_eq!(rig.state(), Closed);
+
+    for _ in 0..15 {
+        rig.start(First).into_iter().for_each(|attempt| attempt.defer().report(BAD));
+        advance(ms(100)).await;
+    }
+    assert_eq!(rig.announced().first(), Some(&Open));
 }
