@@ -13,7 +13,8 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Body;
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
 use reqwest_retry::{RetryTransientMiddleware, policies::ExponentialBackoff};
-use stormbreak::{BoxError, Dependency, DependencyBuilder};
+use stormbreak::replicas::Tier;
+use stormbreak::{BoxError, Dependency, DependencyBuilder, Pacing, Replicas};
 use tower::retry::budget::{Budget, TpsBudget};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 
@@ -53,10 +54,17 @@ pub fn rows() -> Vec<Row> {
     );
     let chain = || ClientBuilder::new(reqwest::Client::new());
     let grpc_rules = stormbreak::http::Grpc::new().all_unary();
+    // No call has to wait for this quota.
+    let quota = Pacing::builder().requests(100_000_000, Duration::from_secs(1)).build().unwrap();
+    let tier = Tier::fixed(["a:443", "b:443", "c:443"], |_| Ok(service_fn(transport::<Put>)));
+    let replicas = Replicas::builder("bench", tier).build().unwrap();
     vec![
         Row::new(BARE_HTTP, None, service_fn(transport::<Put>), put),
         Row::new(HTTP, over_http, http(builder()), put),
         Row::new(PER_HOST, over_http, http(builder().breaker_per_host()), put),
+        Row::new(".http(), patient", over_http, http(builder().patient()), put),
+        Row::new(".http(), paced", over_http, http(builder().pacing(quota)), put),
+        Row::new(".http(), 3 replicas", over_http, ours().http().layer(replicas), put),
         Row::new(TOWER, over_http, tower, put),
         Row::new(SEATBELT, over_http, seatbelt(), put),
         Row::new("bare reqwest", None, reqwest, put_reqwest),
