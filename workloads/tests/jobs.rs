@@ -3,7 +3,7 @@
 use stormbreak_workloads::jobs::Counting::{Bucket, Window};
 use stormbreak_workloads::jobs::{Batch, Counting, Quota, Results, Tells, Trouble};
 
-const SEEDS: [u64; 2] = [1, 3];
+const SEEDS: [u64; 3] = [1, 2, 3];
 
 /// Checks every batch with every seed, and reports all that fall short.
 fn check(
