@@ -4,22 +4,24 @@
 //! 2. [`Call::attempt`] makes an attempt, which the call's controls then admit, delay or refuse.
 //! 3. [`Call::start_hedge`] decides whether a slow attempt gets a second one beside it.
 //! 4. [`Call::finish`] tells the controls how an attempt ended, and decides what comes next.
+//!    The rules of a retry are one list, in `retry.rs`.
 //! 5. [`Call::give_up`] decides whether the hop above may retry the failure.
 
-use std::pin::Pin;
-use std::time::Duration;
+mod ending;
+mod hedge;
+mod retry;
 
-use super::patience::{Excuse, Patience};
+use std::pin::Pin;
+
+use super::patience::Patience;
 use super::policy::{Policy, RateLimitWait};
 use crate::attempt::{Attempt, Ended, Terms};
 use crate::budget::{Budget, Grant};
 use crate::context::frame::{Frame, OwnFrame};
-use crate::context::heard::InnerCalls;
 use crate::context::inherited::{HopMark, Inherited};
 use crate::context::stack::{BudgetLink, Stack};
 use crate::control::late::LateOutcome;
 use crate::control::{AttemptEnd, Control};
-use crate::cooperate::spend_budget;
 use crate::decision::Decision;
 use crate::outcome::{Health, Verdict};
 use crate::overrides::RequestOptions;
@@ -33,8 +35,6 @@ use crate::{Cause, ErrorKind, Outcome, Replay, Report, Route, StopReason};
 pub const TIMER_TICK: u64 = 1_000_000;
 /// The most times that one call resends a request that no server has processed.
 const MAX_RESENDS: u8 = 5;
-/// A patient call stops retrying its excused failures this many nanoseconds before its deadline.
-const LEAST_TIME_WHEN_EXCUSED: u64 = 100_000_000;
 
 type Pinned<'a, P, Req, F> = Pin<&'a mut Attempt<<P as Policy>::Control, Req, F>>;
 
@@ -284,59 +284,6 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
     }
 
-    /// Notes which replica `attempt` has gone to, if a set below has just said so.
-    #[inline]
-    fn note_replica<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>) {
-        let Some(replica) = attempt.as_mut().frame_mut().heard.went.replica.take() else { return };
-        self.tried.add(replica);
-        let may_fail_over = attempt.heard().went.has_fallback && self.may_fail_over && self.is_safe;
-        self.fail_over_at = if may_fail_over && self.limit.ends != Time::NEVER {
-            let sent_at = attempt.limit().started;
-            self.fail_over_at.min(sent_at.plus(self.limit.ends.since(sent_at) / 2))
-        } else {
-            Time::NEVER
-        };
-    }
-
-    /// Decides whether to hedge the `first` attempt, now that [`hedge_at`](Self::hedge_at) has passed.
-    /// A call is hedged at most once within a tier. A hedge in a fallback tier takes that one's place.
-    #[cold]
-    pub fn start_hedge<Req, F>(
-        &mut self,
-        replay: &impl Replay<Req, Saved = Saved>,
-        mut first: Pinned<'_, P, Req, F>,
-        now: Time,
-    ) -> Option<Attempt<P::Control, Req, F>> {
-        let fails_over = self.fail_over_at <= self.hedge_at;
-        self.hedge_at = Time::NEVER;
-        if fails_over {
-            (self.fail_over_at, self.may_fail_over) = (Time::NEVER, false);
-        }
-        self.take_offered_budget(first.as_mut());
-        let policy = &self.policy;
-        let is_ours_to_retry = !self.retries_disabled
-            && !policy.retry_rules().resets_only
-            && self.attempts < policy.retry_rules().attempts
-            && !self.inherited.forbids_retries();
-        let is_restricted =
-            first.heard().own_call.blocks_hedges || policy.control().blocks_hedges(self.route);
-        if !is_ours_to_retry || is_restricted || !first.is_in_flight() {
-            return None;
-        }
-        let request = replay.duplicate(self.saved.as_mut()?)?;
-        let grant = self.ask_budget(|budget| budget.grant(now, 0)).ok()?;
-        if !fails_over && !policy.hedger()?.take_hedge() {
-            return None;
-        }
-        let after = Duration::from_nanos(now.since(self.limit.started));
-        policy.observe(Decision::Hedging { after });
-        self.grant = grant;
-        self.may_be_running = true;
-        let mut hedge = self.attempt(request);
-        hedge.set_leaves_tier(fails_over);
-        Some(hedge)
-    }
-
     /// Tells the controls how `attempt` ended, and decides what comes next. `clock` is not read for a
     /// success, unless hedging is on.
     #[inline]
@@ -448,203 +395,6 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
     }
 
-    /// Takes up a call whose body has broken off, in place of its first attempt. The request for the rest is
-    /// a retry, under the usual rules.
-    #[cold]
-    pub fn resume<Req>(
-        &mut self,
-        replay: &impl Replay<Req, Saved = Saved>,
-        Resumption { outcome: Outcome(verdict), attempts, is_earned }: Resumption,
-    ) -> Result<(Time, Req), StopReason> {
-        (self.attempts, self.attempts_observed) = (attempts, attempts);
-        self.last_cause = Some(Cause::of(&verdict));
-        // A request whose body went silent has been answered, so it is not one that may still be queued.
-        let verdict = Verdict { health: Health::Neutral, ..verdict };
-        let end = AttemptEnd::new(self.limit, verdict, self.route);
-        let retry = self.retry(replay, &end, is_earned, self.limit.started);
-        retry.map_err(|stop| self.give_up(stop).stop())
-    }
-
-    /// Decides whether to retry, and when. The first rule that says no gives the call's `StopReason`.
-    fn retry<Req>(
-        &mut self,
-        replay: &impl Replay<Req, Saved = Saved>,
-        &AttemptEnd { verdict, limit, .. }: &AttemptEnd,
-        is_earned: bool,
-        now: Time,
-    ) -> Result<(Time, Req), StopReason> {
-        let stop_if = |stop: bool, reason| if stop { Err(reason) } else { Ok(()) };
-        let rules = *self.policy.retry_rules();
-        let has_deadline = self.limit.ends != Time::NEVER;
-        let left = if has_deadline { self.limit.ends.since(now) } else { u64::MAX };
-
-        // The hint may have come with the other attempt of a hedged call.
-        let hint = verdict.hint.max(self.hint_ends.since(now));
-
-        let is_patient = self.patience.is_some();
-        let (excused, excuse) =
-            self.patience.as_ref().map_or((0, None), |it| (it.excused, it.excuse));
-        let used = self.attempts.saturating_sub(excused);
-
-        stop_if(!verdict.transient, StopReason::Final)?;
-        // The inner service passed on the refusal of a call that it made.
-        if let Some(rule) = verdict.rejected.map(ErrorKind::rule) {
-            stop_if(!rule.was_sent, rule.stop)?;
-        }
-        stop_if(self.retries_disabled, StopReason::Disabled)?;
-        stop_if(rules.resets_only && !verdict.reset, StopReason::Disabled)?;
-        stop_if(used >= rules.attempts, StopReason::OutOfAttempts)?;
-        stop_if(self.marked_below || self.inherited.forbids_retries(), StopReason::OtherHop)?;
-        let had_no_effect = verdict.never_sent || verdict.refused && rules.retries_refused_writes;
-        stop_if(!self.is_safe && !had_no_effect, StopReason::Unsafe)?;
-        let can_restore = self.saved.as_ref().is_some_and(|saved| replay.can_restore(saved));
-        stop_if(!can_restore, StopReason::NotReplayable)?;
-        stop_if(hint > rules.max_hint && !is_patient, StopReason::HintTooLong)?;
-        let hint_fits = !has_deadline || left > hint.saturating_add(TIMER_TICK);
-        stop_if(!hint_fits, StopReason::Deadline)?;
-        // After a timeout, retry only if the time left is at least a quarter of what that attempt took.
-        let timed_out = verdict.health == Health::TimedOut || verdict.rejected.is_some();
-        stop_if(timed_out && left < now.since(limit.started) / 4, StopReason::Deadline)?;
-        // Its caller is better off with the last failure than with an attempt that the deadline cuts off.
-        stop_if(excuse.is_some() && left < LEAST_TIME_WHEN_EXCUSED, StopReason::Deadline)?;
-        stop_if(self.circuit_open && !is_patient, StopReason::CircuitOpen)?;
-
-        let is_paced = excuse == Some(Excuse::Throttled { is_paced: true });
-        let hint = if is_paced { hint } else { hint.max(self.least_wait(&verdict).min(left / 2)) };
-
-        // The budget's delay may use half of the remaining time, and the backoff half of what is left
-        // after that.
-        let half_after = |wait: u64| if has_deadline { (left - wait) / 2 } else { u64::MAX };
-        let longest_delay = if rules.resets_only { 0 } else { half_after(hint) };
-        // A program that sets an attempt timeout wants the attempts that reach it to be retried.
-        let may_be_queued = timed_out && !verdict.never_sent && !limit.is_nearly_over_at(now);
-        let ask = match (may_be_queued, verdict.is_bare_rate_limit()) {
-            (true, _) => Budget::grant_after_timeout,
-            (_, true) => Budget::grant_after_rate_limit,
-            _ => Budget::grant,
-        };
-        self.has_asked_for_retry |= !is_earned;
-        let grant = if !is_earned && excuse.is_none_or(Excuse::needs_budget) {
-            self.ask_budget(|budget| ask(budget, now, longest_delay))
-        } else {
-            Ok(None)
-        };
-        let (delay, grant) = match (grant, self.policy.other_calls().filter(|_| is_patient)) {
-            (Ok(grant), _) => (grant.as_deref().map_or(0, Grant::delay), grant),
-            (Err(stop), Some(others)) => {
-                (others.spare_retry(now, half_after(hint)).ok_or(stop)?, None)
-            }
-            (Err(stop), None) => return Err(stop),
-        };
-        // This comes last because it cuts off the failed attempt's request body, and the caller may
-        // yet be given that attempt's response.
-        let request = self.restore(replay).ok_or(StopReason::NotReplayable)?;
-
-        let earliest = hint.saturating_add(delay);
-        let most_doublings = excuse.map_or(Some(used.saturating_sub(1)), Excuse::most_doublings);
-        let backoff = most_doublings.map_or(0, |most| {
-            self.policy.draw_backoff(most.min(self.attempts - 1), half_after(earliest))
-        });
-        // A retry that failed before any other call could succeed would be excused, and so be wasted.
-        let others = self.policy.other_calls().filter(|_| is_patient && excuse.is_none());
-        let to_hear = others.map_or(0, |others| others.time_to_hear().min(half_after(earliest)));
-        let wait = earliest.saturating_add(backoff.max(to_hear));
-        self.grant = grant;
-        self.policy.observe(Decision::Retrying {
-            retry: self.attempts,
-            wait: Duration::from_nanos(wait),
-            cause: self.last_cause.unwrap_or(Cause::Timeout),
-        });
-        (self.circuit_open, self.marked_below) = (false, false);
-        Ok((now.plus(wait), request))
-    }
-
-    /// A rate limit seldom ends as soon as a fault may, so its retry waits even if there is no hint.
-    fn least_wait(&self, verdict: &Verdict) -> u64 {
-        match self.policy.retry_rules().rate_limit_wait {
-            RateLimitWait::Guessed { first, cap } if verdict.is_bare_rate_limit() => {
-                first.saturating_mul(2u64.saturating_pow(self.attempts - 1)).min(cap)
-            }
-            _ => 0,
-        }
-    }
-
-    /// Handles a rejection that has kept `attempt` from being sent. It ends the call, unless the call
-    /// `is_hedged` and has another attempt in flight.
-    pub fn reject<Req, F>(
-        &mut self,
-        attempt: Pinned<'_, P, Req, F>,
-        kind: ErrorKind,
-        is_hedged: bool,
-    ) -> Option<Report> {
-        self.take_back(attempt);
-        self.grant = None;
-        (!is_hedged).then(|| self.end_rejected(kind))
-    }
-
-    fn end_rejected(&mut self, kind: ErrorKind) -> Report {
-        self.policy.observe(Decision::Rejected { kind });
-        let rule = kind.rule();
-        if !rule.was_sent {
-            InnerCalls::report(|known| known.refused = Some(rule.stop));
-        }
-        self.give_up(rule.stop)
-    }
-
-    /// Ends one attempt of a call that its caller has dropped.
-    pub fn abandon_attempt<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>, now: Time) {
-        if let Some(end) = attempt.as_mut().abandon(self.policy.control(), now) {
-            self.record(attempt.as_mut(), end);
-            self.note_failure(&attempt, false);
-            self.last_cause = Some(Cause::Timeout);
-        }
-    }
-
-    /// Ends a call that its caller has dropped, once its attempts have been abandoned.
-    pub fn abandon(&mut self, now: Time) -> Report {
-        // A deadline layer above ends a call by dropping it.
-        if now >= self.limit.ends {
-            return self.end_rejected(ErrorKind::DeadlineExceeded);
-        }
-        self.mark_if_guarded(StopReason::Deadline);
-        self.end(StopReason::Deadline)
-    }
-
-    /// Ends a call that has failed.
-    pub fn give_up(&mut self, stop: StopReason) -> Report {
-        if stop != StopReason::Final && self.attempts > 0 {
-            let (attempts, cause) = (self.attempts, self.last_cause.unwrap_or(Cause::Timeout));
-            self.policy.observe(Decision::RetryRefused { attempts, reason: stop, cause });
-        }
-        if self.has_asked_for_retry {
-            self.budget().inspect(|budget| budget.0.call_ended(false));
-        }
-        spend_budget();
-        self.mark_if_guarded(stop);
-        self.end(stop)
-    }
-
-    /// Marks the failure "do not retry" if this hop has retried it or is protecting the dependency.
-    fn mark_if_guarded(&self, stop: StopReason) {
-        let rules = self.policy.retry_rules();
-        // A hop that is set to leave retries to its caller must not tell that caller not to retry.
-        let retries_here = rules.attempts > 1 && !rules.resets_only;
-        let circuit_open = self.circuit_open || stop == StopReason::CircuitOpen;
-        let already_retried =
-            self.marked_below || retries_here && (self.attempts > 1 || stop == StopReason::Budget);
-        let is_protecting = retries_here && (circuit_open || stop == StopReason::OverLimit);
-
-        // An enclosing loop is not stopped by our breaker. Its own attempt may have failed for another
-        // reason, and if it does call us again, the breaker keeps the call from the dependency.
-        InnerCalls::report(|known| {
-            known.already_retried |= already_retried;
-            known.met_open_circuit |= circuit_open;
-        });
-        if let Some(hop) = self.hop.as_ref().filter(|_| already_retried || is_protecting) {
-            hop.set();
-        }
-    }
-
     #[inline]
     fn end(&mut self, stop: StopReason) -> Report {
         self.is_running = false;
@@ -718,12 +468,6 @@ impl<P: Policy, Saved> Call<P, Saved> {
     #[inline]
     pub fn body_deadline(&self) -> Option<Time> {
         (!self.long_stream).then_some(self.limit.ends)
-    }
-
-    /// When to call [`start_hedge`](Self::start_hedge), or `Time::NEVER`.
-    #[inline]
-    pub fn hedge_at(&self) -> Time {
-        self.hedge_at.min(self.fail_over_at)
     }
 
     /// The report that the call would have if its time ran out now.
