@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    BodyTerms, Call, Frame, Origin, OwnError, Time, TimeLimit, Verdict, annotate_any,
+    BodyTerms, Call, Frame, Origin, OwnError, OwnFrame, Time, TimeLimit, Verdict, annotate_any,
     classify_result, poll_cooperate,
 };
 use stormbreak_core::{Cause, Classify, Rejection, Replay, Report};
@@ -47,7 +47,8 @@ where
             ready!(poll_cooperate(cx));
         }
         if let Some((settings, origin)) = this.unstarted.take() {
-            let ((mut frame, is_joined), replay) = (origin.capture(), &this.classifier.0);
+            let (mut frame, replay) = (OwnFrame::default(), &this.classifier.0);
+            let is_joined = frame.capture(origin);
             let policy = InStack { settings, observer: frame.stack.observer.take() };
             if policy.observer.is_some() {
                 Frame::with_current(|above| above.heard.own_call.is_observed = true);
@@ -58,7 +59,15 @@ where
             let placement = Placement { is_joined, keeps_results: must_end_itself };
             this.driver.as_mut().start(replay, placement, |request| {
                 let options = replay.overrides(request).into();
-                Call::start(policy, replay, |_, _| false, request, &options, frame, Time::now())
+                Call::start(
+                    policy,
+                    replay,
+                    |_, _| false,
+                    request,
+                    &options,
+                    &mut frame,
+                    Time::now(),
+                )
             });
         }
         this.driver.poll(this.classifier, cx)

@@ -2,7 +2,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pin_project::pin_project;
-use stormbreak_core::internal::{Below, Budget, BudgetLink, Frame, Local, Origin, Striped, Time};
+use stormbreak_core::internal::{
+    Below, Budget, BudgetLink, Local, Origin, OwnFrame, Striped, Time,
+};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -59,7 +61,7 @@ impl<S: Service<Req>, Req> Service<Req> for RetryBudgetService<S> {
     fn call(&mut self, request: Req) -> Self::Future {
         let unstarted = Some((Origin::here(), self.budget.local()));
         ResponseFuture {
-            below: Below::called(Frame::current(), || self.inner.call(request)),
+            below: Below::called(OwnFrame::current(), || self.inner.call(request)),
             unstarted,
         }
     }
@@ -82,7 +84,7 @@ impl<F: Future> Future for ResponseFuture<F> {
         // The call is counted here and not in `call`, because a `Buffer` runs `call` in another task,
         // where a retry by the loop above looks like a new call.
         if let Some((origin, budget)) = this.unstarted.take() {
-            let (mut frame, is_joined) = origin.capture();
+            let (frame, _) = this.below.as_mut().capture(origin);
             let serves_loop_above = matches!(frame.stack.budget, BudgetLink::Wanted);
             if !serves_loop_above || frame.stack.attempt == 0 {
                 budget.0.count_call(Time::now());
@@ -93,7 +95,6 @@ impl<F: Future> Future for ResponseFuture<F> {
             } else {
                 BudgetLink::Lent(budget)
             };
-            this.below.as_mut().start(frame, is_joined);
         }
         let poll = this.below.as_mut().poll(false, cx);
         this.below.pass_up();

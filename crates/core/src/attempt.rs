@@ -12,7 +12,7 @@ use pin_project::pin_project;
 use tower_service::Service;
 
 use crate::context::below::Below;
-use crate::context::frame::{Frame, OwnFrame};
+use crate::context::frame::{Frame, Origin, OwnFrame};
 use crate::context::heard::{Heard, Unsent};
 use crate::context::stack::Phase;
 use crate::control::combine::ask;
@@ -81,15 +81,6 @@ pub enum Event<Res, E> {
     ClientFailed(E),
     /// The service has given its result.
     Answered(Result<Res, E>),
-}
-
-/// What an attempt's result means.
-#[derive(Clone, Copy, Debug)]
-pub enum Ended {
-    /// A control below has refused it.
-    Refused(ErrorKind),
-    /// It was sent.
-    Sent(AttemptEnd),
 }
 
 impl<K: Control, Req, F> Attempt<K, Req, F> {
@@ -238,28 +229,39 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         *this.stage = Stage::InFlight;
     }
 
-    /// Says what the attempt's result means. The classifier has given it `verdict`.
+    /// The attempt's end, as far as the classifier's `verdict` tells.
     #[inline]
-    pub fn judge(&self, verdict: Verdict, is_error: bool, now: impl Fn() -> Time) -> Ended {
-        let own_call = &self.heard().own_call;
-        let limit = self.limit.with_timeout(own_call.attempt_timeout);
+    pub fn end(&self, verdict: Verdict) -> AttemptEnd {
+        let limit = self.limit.with_timeout(self.heard().own_call.attempt_timeout);
+        AttemptEnd::new(limit, verdict, self.below.frame.stack.route)
+    }
+
+    /// Corrects `end` by what the layers below have said. It fails if one of them has refused the attempt.
+    #[inline]
+    pub fn judge(
+        &self,
+        end: &mut AttemptEnd,
+        is_error: bool,
+        now: impl Fn() -> Time,
+    ) -> Result<(), ErrorKind> {
+        let (own_call, AttemptEnd { verdict, limit, .. }) = (&self.heard().own_call, end);
         // A rejection that is not in the result was ignored, or replaced with a fallback.
         let is_returned = |kind: &ErrorKind| {
             is_error && (verdict.rejected == Some(*kind) || own_call.rejection_is_hidden)
         };
-        let verdict = match own_call.rejected.filter(is_returned) {
-            Some(kind) if own_call.unsent.is_some() => return Ended::Refused(kind),
-            Some(_) => Outcome::timeout().0,
+        match own_call.rejected.filter(is_returned) {
+            Some(kind) if own_call.unsent.is_some() => return Err(kind),
+            Some(_) => *verdict = Outcome::timeout().0,
             // A call made inside inherits this attempt's deadline, and may notice its end first.
             None if verdict.rejected.is_some_and(|kind| kind.rule().was_sent)
                 && now() >= limit.ends =>
             {
-                Outcome::timeout().0
+                *verdict = Outcome::timeout().0;
             }
-            None if verdict.unprocessed => Verdict { health: Health::Neutral, ..verdict },
-            None => verdict,
-        };
-        Ended::Sent(AttemptEnd::new(limit, verdict, self.below.frame.stack.route))
+            None if verdict.unprocessed => verdict.health = Health::Neutral,
+            None => {}
+        }
+        Ok(())
     }
 
     /// Tells the control how the attempt ended. If that depends on the response's body, this returns what
@@ -268,26 +270,26 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
     pub fn record(
         mut self: Pin<&mut Self>,
         control: &K,
-        mut end: AttemptEnd,
+        end: &mut AttemptEnd,
     ) -> Option<LateOutcome> {
         // Time that a call made inside has spent waiting in this process is not the dependency's doing.
         let has_waited = self.has_waited_inside || self.heard().inner_calls.waited;
         if end.verdict.health == Health::TimedOut && has_waited {
             end.verdict.health = Health::Neutral;
         }
-        let replica = self.as_mut().tell_replica(&end);
+        let replica = self.as_mut().tell_replica(end);
         let this = self.project();
         *this.stage = Stage::Ended;
         let permit = this.permit.take()?;
         if end.verdict.health == Health::Deferred {
-            let controls = control.record_headers(permit, &end);
+            let controls = control.record_headers(permit, end);
             let after_body = match replica {
                 Some(replica) => replica.after_body(controls),
                 None => controls?,
             };
-            return Some(LateOutcome::new(after_body, end));
+            return Some(LateOutcome::new(after_body, *end));
         }
-        control.record(permit, &end);
+        control.record(permit, end);
         None
     }
 
@@ -318,9 +320,7 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
             return None;
         }
         self.as_mut().time_out();
-        let limit = self.limit.with_timeout(self.heard().own_call.attempt_timeout);
-        let route = self.below.frame.stack.route;
-        Some(AttemptEnd::new(limit, Outcome::timeout().0, route).dropped_at(now))
+        Some(self.end(Outcome::timeout().0).dropped_at(now))
     }
 
     fn give_permit_back(self: Pin<&mut Self>, control: &K) {
@@ -340,12 +340,20 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         self.below.frame.stack.leaves_tier = leaves_tier;
     }
 
-    /// Gives a control layer's attempt the context that the layer has captured at its first poll.
-    pub(crate) fn rejoin(self: Pin<&mut Self>, frame: Frame, is_joined: bool, terms: Terms) {
+    /// Captures the context of a control layer's attempt at the layer's first poll, and sets the `terms` that
+    /// follow from it.
+    #[inline]
+    pub(crate) fn rejoin(
+        self: Pin<&mut Self>,
+        origin: Origin,
+        terms: impl FnOnce(&mut Frame, bool, Time) -> Terms,
+    ) -> Terms {
         let this = self.project();
+        let (frame, is_joined) = this.below.capture(origin);
+        let terms = terms(frame, is_joined, this.limit.started);
         let limit = TimeLimit::attempt(this.limit.started, terms.timeout, terms.allowed);
         (*this.terms, *this.limit) = (terms, limit.within(frame.stack.call_ends));
-        this.below.start(frame, is_joined);
+        terms
     }
 
     /// Passes what has been said about the attempt to the layer above.
@@ -393,6 +401,7 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
 impl<K: Control, Req> Attempt<K, Req, ()> {
     /// Takes the first step inside a layer's `Service::call`, where the attempt is not pinned yet. If its
     /// turn has come and there is a `call`, it is sent with that.
+    #[inline]
     pub(crate) fn start_in_call<F>(
         self,
         control: &K,

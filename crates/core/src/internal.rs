@@ -1,7 +1,7 @@
 //! The items that stormbreak's own crates share. This is not public API. It can change in any
 //! release, which is why those crates pin each other's exact version.
 
-pub use crate::attempt::{Attempt, Ended, Event, Terms};
+pub use crate::attempt::{Attempt, Event, Terms};
 pub use crate::budget::{Allowance, Budget, Grant, Receipt};
 pub use crate::classify::RequestSummary;
 pub use crate::contain_panic::contain_panic;

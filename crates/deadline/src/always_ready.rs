@@ -63,8 +63,8 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut this = self.project();
-        if let Some((frame, is_joined)) = this.origin.take().map(Origin::capture) {
-            this.below.as_mut().start(frame, is_joined);
+        if let Some(origin) = this.origin.take() {
+            this.below.as_mut().capture(origin);
         }
         // The deadline layer above polls this future before its timer. If the time is up, it is about to
         // reject the call, so nothing may be sent.

@@ -5,7 +5,8 @@ use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    Below, BudgetLink, Frame, Origin, Time, TimeLimit, Timer, poll_cooperate, report, spend_budget,
+    Below, BudgetLink, Frame, Origin, OwnFrame, Time, TimeLimit, Timer, poll_cooperate, report,
+    spend_budget,
 };
 use stormbreak_core::{ErrorKind, ErrorMode, StopReason};
 
@@ -30,6 +31,7 @@ pub struct ResponseFuture<F, M> {
 }
 
 /// Shortens `limit` to what `frame` inherits, and makes it the time of everything inside the frame.
+#[inline]
 fn apply(limit: &mut TimeLimit, frame: &mut Frame, per_attempt: bool, is_joined: bool) {
     *limit = limit.within(frame.inherited.deadline);
     let stack = &mut frame.stack;
@@ -52,7 +54,7 @@ fn apply(limit: &mut TimeLimit, frame: &mut Frame, per_attempt: bool, is_joined:
 impl<F, M> ResponseFuture<F, M> {
     /// Gives `call` `span` nanoseconds. It is not made if there is no time left.
     pub(crate) fn start(span: u64, per_attempt: bool, call: impl FnOnce() -> F) -> Self {
-        let (origin, mut frame, now) = (Origin::here(), Frame::current(), Time::now());
+        let (origin, mut frame, now) = (Origin::here(), OwnFrame::current(), Time::now());
         let mut limit = match per_attempt {
             true => TimeLimit::attempt(now, span, frame.stack.allowed().unwrap_or(u64::MAX)),
             false => TimeLimit::call(now, span),
@@ -137,11 +139,10 @@ where
         let this = self.as_mut().project();
         if let Some(origin) = this.origin.take() {
             // Behind a `Buffer`, this is the first that the layer sees of its caller's context.
-            let (mut frame, is_joined) = origin.capture();
+            let (frame, is_joined) = this.below.capture(origin);
             *this.shares_timer = *this.attempt_timeout != 0
                 && frame.stack.timer_at <= this.limit.ends.min(frame.inherited.deadline);
-            apply(this.limit, &mut frame, *this.attempt_timeout != 0, is_joined);
-            this.below.start(frame, is_joined);
+            apply(this.limit, frame, *this.attempt_timeout != 0, is_joined);
         }
         let poll = self.as_mut().poll_in_time(cx);
         let mut this = self.project();

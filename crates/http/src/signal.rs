@@ -2,7 +2,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pin_project::pin_project;
-use stormbreak_core::internal::{Below, Frame, Origin, Stack, Time, nanos};
+use stormbreak_core::internal::{Below, Frame, Origin, OwnFrame, Stack, Time, nanos};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -69,7 +69,7 @@ impl<S: Service<Req>, Req: HttpRequest> Service<Req> for SignalService<S> {
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let (outer, now) = (Frame::current(), Time::now());
+        let (mut outer, now) = (OwnFrame::current(), Time::now());
         let own = Signals::take(request.headers_mut());
         let deadline = own
             .timeout_of(&request)
@@ -83,15 +83,16 @@ impl<S: Service<Req>, Req: HttpRequest> Service<Req> for SignalService<S> {
         stamp(request.headers_mut(), deadline.left(now), attempt.max(own.retry_attempt));
         stamp_priority(request.headers_mut(), own.priority(), own.cohort);
         stamp_priority(request.headers_mut(), outer.inherited.priority, outer.inherited.cohort);
-        let (origin, mut frame) = (Some(Origin::here()), below_the_stack(outer));
-        let inner = frame.enter(|| self.inner.call(request));
-        SignalFuture { below: Below::new(frame, Some(inner)), origin }
+        let origin = Some(Origin::here());
+        leave_the_stack(&mut outer);
+        let inner = outer.enter(|| self.inner.call(request));
+        SignalFuture { below: Below::new(outer, Some(inner)), origin }
     }
 }
 
 /// This layer is the last of its stack, so a call made further in is to another dependency.
-fn below_the_stack(above: Frame) -> Frame {
-    Frame { stack: Stack { attempt: above.stack.attempt, ..Stack::NONE }, ..above }
+fn leave_the_stack(frame: &mut Frame) {
+    frame.stack = Stack { attempt: frame.stack.attempt, ..Stack::NONE };
 }
 
 /// The future of [`SignalService`].

@@ -72,7 +72,7 @@ impl Dependency {
             |_, _| false,
             &mut (),
             &options,
-            Frame::current(),
+            &mut Frame::current(),
             now,
         );
         let spans = CallSpans::are_wanted().then(|| CallSpans::open(Some(self.name()), None));

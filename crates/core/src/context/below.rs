@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use pin_project::{pin_project, pinned_drop};
 
-use super::frame::{Frame, OwnFrame};
+use super::frame::{Frame, Origin, OwnFrame};
 use super::heard::{InnerCalls, OwnCall, Unsent};
 use super::stack::Phase;
 use crate::replica::Went;
@@ -31,6 +31,7 @@ impl<F> Below<F> {
     }
 
     /// Makes the future in `frame`, for a layer that is in `Service::call`.
+    #[inline]
     pub fn called(frame: impl Into<OwnFrame>, call: impl FnOnce() -> F) -> Self {
         let mut frame = frame.into();
         frame.stack.phase = Phase::Calling;
@@ -47,10 +48,18 @@ impl<F> Below<F> {
         *this.has_been_polled = false;
     }
 
-    /// Gives the future the context that its layer has captured at its first poll.
-    pub fn start(self: Pin<&mut Self>, frame: Frame, is_joined: bool) {
+    /// [Captures](OwnFrame::capture) the future's context at its layer's first poll. This gives the frame,
+    /// and whether the layer is joined to the one above.
+    #[inline]
+    pub fn capture(self: Pin<&mut Self>, origin: Origin) -> (&mut Frame, bool) {
         let this = self.project();
-        (**this.frame, *this.is_joined) = (frame, is_joined);
+        *this.is_joined = this.frame.capture(origin);
+        (this.frame, *this.is_joined)
+    }
+
+    /// Keeps what is said below about a call from the layer above, because it is another call.
+    pub fn unjoin(self: Pin<&mut Self>) {
+        *self.project().is_joined = false;
     }
 
     /// Replaces the frame, before the future is made.
@@ -115,6 +124,7 @@ impl<F> Below<F> {
 
     /// Passes what the layers below have said to the layer above. One that works on another call gets
     /// only the part about inner calls.
+    #[inline]
     pub fn pass_up(self: Pin<&mut Self>) {
         let this = self.project();
         let heard = &mut this.frame.heard;

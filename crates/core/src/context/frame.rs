@@ -66,25 +66,38 @@ impl Frame {
         with_frames(|it| access(it.entered.as_deref_mut().unwrap_or(&mut it.outermost)))
     }
 
-    /// A copy of the current context, for a layer that is in `Service::call`.
+    /// A copy of the current context.
     pub fn current() -> Self {
-        Self::with_current(|above| above.for_layer(above.stack.phase == Phase::Calling))
-            .unwrap_or(Self::EMPTY)
+        mem::replace(&mut OwnFrame::current(), Self::EMPTY)
     }
 
-    /// A copy of this context for a layer inside it, which may or may not work on the same call.
+    /// Makes this [cleared](Self::clear) frame a copy of `above`, for a layer that may or may not work on
+    /// the same call.
     #[inline]
-    fn for_layer(&self, is_joined: bool) -> Self {
-        let above = &self.stack;
-        let stack = if is_joined {
-            above.clone()
-        } else if above.is_complete {
-            Stack { phase: above.phase, attempt: above.attempt, ..Stack::NONE }
-        } else {
-            // It may still be a layer of the same stack, below one that calls its service later.
-            Stack { timer_at: Time::NEVER, observer: None, ..above.clone() }
-        };
-        Self { stack, ..Self::outside_stack(self.inherited, self.hop.clone()) }
+    fn copy_for_layer(&mut self, above: &Self, is_joined: bool) {
+        (self.inherited, self.hop) = (above.inherited, above.hop.clone());
+        let Stack { phase, attempt, is_complete, .. } = above.stack;
+        if !is_joined && is_complete {
+            return self.set_stack(Stack { phase, attempt, ..Stack::NONE });
+        }
+        self.set_stack(above.stack.clone());
+        // It may still be a layer of the same stack, below one that calls its service later.
+        if !is_joined {
+            (self.stack.timer_at, self.stack.observer) = (Time::NEVER, None);
+        }
+    }
+
+    /// A [cleared](Self::clear) frame's stack has nothing to drop.
+    #[inline]
+    fn set_stack(&mut self, stack: Stack) {
+        mem::forget(mem::replace(&mut self.stack, stack));
+    }
+
+    /// Drops every handle, and forgets what was heard. The other fields stay as they are.
+    #[inline]
+    fn clear(&mut self) {
+        (self.hop, self.heard) = (None, Heard::NOTHING);
+        (self.stack.budget, self.stack.observer) = (BudgetLink::None, None);
     }
 
     /// Runs `work` in this context. A future that does so in each poll keeps an [`OwnFrame`].
@@ -116,8 +129,36 @@ impl OwnFrame {
     ) -> Self {
         let mut boxed = spare_box();
         (boxed.inherited, boxed.hop) = (inherited, hop);
-        mem::forget(mem::replace(&mut boxed.stack, stack()));
+        boxed.set_stack(stack());
         Self(Some(boxed))
+    }
+
+    /// A copy of the current context, for a layer that is in `Service::call`.
+    #[inline]
+    pub fn current() -> Self {
+        let mut boxed = spare_box();
+        Frame::with_current(|above| {
+            boxed.copy_for_layer(above, above.stack.phase == Phase::Calling)
+        });
+        Self(Some(boxed))
+    }
+
+    /// Captures the context at the first poll of a future that was made at `origin`, and says whether its
+    /// layer is *joined* to the one above, which means that they work on the same call.
+    ///
+    /// It is joined if it was made in that layer's `Service::call` and is reached by its first poll, so
+    /// that nothing has happened in between. It is also joined if it was made outside any stack, as a
+    /// `Buffer` does. Any other future is a call that the service above is making for itself.
+    #[inline]
+    pub fn capture(&mut self, origin: Origin) -> bool {
+        let frame = self.0.get_or_insert_with(spare_box);
+        frame.clear();
+        let capture = |above: &mut Frame| {
+            let is_joined = origin.is_joined_to(above);
+            frame.copy_for_layer(above, is_joined);
+            is_joined
+        };
+        Frame::with_current(capture).unwrap_or(false)
     }
 
     /// Runs `work` in this context.
@@ -146,7 +187,7 @@ fn empty_box() -> Box<Frame> {
     frame
 }
 
-/// A box whose frame holds no handle and has heard nothing. Its other fields are stale.
+/// A box whose frame has been [cleared](Frame::clear).
 #[inline]
 fn spare_box() -> Box<Frame> {
     with_frames(|frames| frames.spares.pop()).flatten().unwrap_or_else(|| Box::new(Frame::EMPTY))
@@ -182,8 +223,7 @@ impl Drop for OwnFrame {
     #[inline]
     fn drop(&mut self) {
         if let Some(mut frame) = self.0.take() {
-            (frame.hop, frame.heard) = (None, Heard::NOTHING);
-            (frame.stack.budget, frame.stack.observer) = (BudgetLink::None, None);
+            frame.clear();
             with_frames(|it| (it.spares.len() < MAX_SPARES).then(|| it.spares.push(frame)));
         }
     }
@@ -212,22 +252,7 @@ impl Origin {
         self.0 == Phase::Calling
     }
 
-    /// Captures the context at the future's first poll, and says whether the layer is *joined* to the
-    /// one above, which means that they work on the same call.
-    ///
-    /// It is joined if it was made in that layer's `Service::call` and is reached by its first poll, so
-    /// that nothing has happened in between. It is also joined if it was made outside any stack, as a
-    /// `Buffer` does. Any other future is a call that the service above is making for itself.
-    #[inline]
-    pub fn capture(self) -> (Frame, bool) {
-        let capture = |above: &mut Frame| {
-            let is_joined = self.is_joined_to(above);
-            (above.for_layer(is_joined), is_joined)
-        };
-        Frame::with_current(capture).unwrap_or((Frame::EMPTY, false))
-    }
-
-    /// As [`capture`](Self::capture), for a `Dependency`, which needs no other layer of a stack.
+    /// As [`OwnFrame::capture`], for a `Dependency`, which needs no other layer of a stack.
     #[inline]
     pub fn capture_for_preset(self) -> (Frame, bool) {
         let capture = |above: &mut Frame| {

@@ -8,7 +8,7 @@ use pin_project::{pin_project, pinned_drop};
 use tower_service::Service;
 
 use super::interface::Control;
-use crate::attempt::{Attempt, Ended, Event, Terms};
+use crate::attempt::{Attempt, Event, Terms};
 use crate::context::frame::{Frame, Origin};
 use crate::context::heard::Unsent;
 use crate::cooperate::{poll_cooperate, spend_budget};
@@ -38,6 +38,7 @@ pub struct ResponseFuture<S, Req, F, K: Control, C, M> {
 }
 
 /// The terms of an attempt that asks to be sent at `now`, in a copy of the context above it.
+#[inline]
 pub(super) fn terms(frame: &mut Frame, is_joined: bool, attempt_time: u64, now: Time) -> Terms {
     let (deadline, stack) = (frame.inherited.deadline, &mut frame.stack);
     let may_wait = is_joined && stack.under_loop;
@@ -136,15 +137,15 @@ where
         let mut this = self.project();
         let own = result.as_ref().err().and_then(|error| OwnError::find(error));
         let verdict = classify_result(own, || this.classifier.classify(&result));
-        match this.attempt.judge(verdict, result.is_err(), Time::now) {
-            Ended::Refused(_) => this.attempt.as_mut().release(this.control),
-            Ended::Sent(end) => {
-                let late = this.attempt.as_mut().record(this.control, end);
-                if let (Ok(response), Some(late)) = (&mut result, late) {
-                    this.classifier.watch(response, late);
-                }
-                tell_if_blocking_retries(this.attempt.as_mut().frame_mut(), this.control);
+        let mut end = this.attempt.end(verdict);
+        if this.attempt.judge(&mut end, result.is_err(), Time::now).is_err() {
+            this.attempt.as_mut().release(this.control);
+        } else {
+            let late = this.attempt.as_mut().record(this.control, &mut end);
+            if let (Ok(response), Some(late)) = (&mut result, late) {
+                this.classifier.watch(response, late);
             }
+            tell_if_blocking_retries(this.attempt.as_mut().frame_mut(), this.control);
         }
         let report = this.attempt.heard().own_call.report;
         result.map_err(|error| M::reported(M::inner(error), report, None))
@@ -172,10 +173,9 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.as_mut().project();
         if let Some((origin, attempt_time)) = this.unstarted.take() {
-            let (mut frame, is_joined) = origin.capture();
-            let terms = terms(&mut frame, is_joined, attempt_time, this.attempt.limit().started);
-            *this.is_under_loop = terms.may_wait;
-            this.attempt.rejoin(frame, is_joined, terms);
+            let terms =
+                |frame: &mut Frame, is_joined, now| terms(frame, is_joined, attempt_time, now);
+            *this.is_under_loop = this.attempt.rejoin(origin, terms).may_wait;
         }
         let poll = self.as_mut().poll_attempt(cx);
         self.project().attempt.pass_up();
@@ -190,8 +190,8 @@ impl<S, Req, F, K: Control, C, M> PinnedDrop for ResponseFuture<S, Req, F, K, C,
         if !this.attempt.is_open() {
             return;
         }
-        if let Some(end) = this.attempt.as_mut().abandon(this.control, Time::now()) {
-            this.attempt.as_mut().record(this.control, end);
+        if let Some(mut end) = this.attempt.as_mut().abandon(this.control, Time::now()) {
+            this.attempt.as_mut().record(this.control, &mut end);
             tell_if_blocking_retries(this.attempt.as_mut().frame_mut(), this.control);
         }
         this.attempt.pass_up();

@@ -4,7 +4,7 @@ use super::future::ResponseFuture;
 use super::interface::Control;
 use crate::Rejection;
 use crate::attempt::Attempt;
-use crate::context::frame::{Frame, Origin};
+use crate::context::frame::{Origin, OwnFrame};
 use crate::time::Time;
 use tower_service::Service;
 
@@ -51,7 +51,7 @@ impl<S> Guard<S> {
     where
         S: Service<Req>,
     {
-        let (origin, mut frame, now) = (Origin::here(), Frame::current(), Time::now());
+        let (origin, mut frame, now) = (Origin::here(), OwnFrame::current(), Time::now());
         let terms = super::future::terms(&mut frame, origin.is_in_a_call(), self.attempt_time, now);
         let call = (!self.is_unready).then_some(|request| self.inner.call(request));
         let (attempt, refusal) =

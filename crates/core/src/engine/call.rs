@@ -11,11 +11,12 @@ mod ending;
 mod hedge;
 mod retry;
 
+use std::mem;
 use std::pin::Pin;
 
 use super::patience::Patience;
 use super::policy::{Policy, RateLimitWait};
-use crate::attempt::{Attempt, Ended, Terms};
+use crate::attempt::{Attempt, Terms};
 use crate::budget::{Budget, Grant};
 use crate::context::frame::{Frame, OwnFrame};
 use crate::context::inherited::{HopMark, Inherited};
@@ -139,7 +140,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         blames_caller: fn(&Saved, Health) -> bool,
         request: &mut Req,
         options: &RequestOptions,
-        Frame { inherited, hop, stack: above, .. }: Frame,
+        &mut Frame { inherited, ref mut hop, stack: ref mut above, .. }: &mut Frame,
         now: Time,
     ) -> Self {
         let (limit, allowed_below, stack_budget, wants_budget) = match policy.time_rules() {
@@ -152,7 +153,8 @@ impl<P: Policy, Saved> Call<P, Saved> {
             }
             // In a hand-made stack, the time limits and the budget are other layers.
             None => {
-                let (budget, wants_budget) = match above.budget {
+                let (budget, wants_budget) = match mem::replace(&mut above.budget, BudgetLink::None)
+                {
                     BudgetLink::Lent(budget) => (Some(budget), false),
                     BudgetLink::AlreadyUsed(budget) => (Some(budget), true),
                     BudgetLink::None | BudgetLink::Wanted => (None, true),
@@ -183,7 +185,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             policy,
             limit,
             inherited,
-            hop,
+            hop: hop.take(),
             allowed_below,
             stack_budget,
             wants_budget,
@@ -291,30 +293,17 @@ impl<P: Policy, Saved> Call<P, Saved> {
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
         mut attempt: Pinned<'_, P, Req, F>,
-        Ending { mut verdict, is_error, status, is_hedged }: Ending,
+        Ending { verdict, is_error, status, is_hedged }: Ending,
         clock: impl Fn() -> Time,
     ) -> Next<Req> {
-        if self.is_keyed && verdict.conflict {
-            let longest =
-                (self.limit.ends.since(clock()) / 2).min(self.policy.retry_rules().max_hint);
-            verdict = verdict.for_keyed_request(self.may_be_running, longest);
+        let mut end = attempt.end(verdict);
+        if verdict.failed() || verdict.conflict || verdict.rate_limit || verdict.unprocessed {
+            self.refine(replay, &mut end.verdict, &clock);
         }
-        if let Some(saved) = self.saved.as_ref().filter(|_| verdict.failed()) {
-            verdict = replay.refine(saved, verdict.into()).into();
+        if let Err(kind) = attempt.judge(&mut end, is_error, &clock) {
+            let report = self.reject(attempt, kind, is_hedged);
+            return report.map_or(Next::AwaitOther, |report| Next::Done(report, None));
         }
-        if verdict.is_bare_rate_limit()
-            && let RateLimitWait::Known(wait) = self.policy.retry_rules().rate_limit_wait
-        {
-            verdict.hint = wait;
-        }
-        verdict.unprocessed &= self.resends < MAX_RESENDS;
-        let end = match attempt.judge(verdict, is_error, &clock) {
-            Ended::Sent(end) => end,
-            Ended::Refused(kind) => {
-                let report = self.reject(attempt, kind, is_hedged);
-                return report.map_or(Next::AwaitOther, |report| Next::Done(report, None));
-            }
-        };
         self.count(attempt.as_mut());
         if end.verdict.failed() {
             return self.fail(replay, attempt, end, status, is_hedged, clock());
@@ -322,7 +311,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         self.take_offered_budget(attempt.as_mut());
         self.stack_budget.iter().for_each(|budget| budget.0.call_ended(true));
         self.policy.call_succeeded();
-        let late = self.record(attempt, end);
+        let late = self.record(attempt, &mut end);
         // After a retry, the time since the call's start would include its backoff.
         if self.may_hedge
             && end.is_success()
@@ -333,6 +322,30 @@ impl<P: Policy, Saved> Call<P, Saved> {
             hedger.record_latency(clock().since(first_sent));
         }
         Next::Done(self.end(StopReason::Final), late)
+    }
+
+    /// Adds what the call knows to a verdict that is not a plain success.
+    #[cold]
+    fn refine<Req>(
+        &self,
+        replay: &impl Replay<Req, Saved = Saved>,
+        verdict: &mut Verdict,
+        clock: impl Fn() -> Time,
+    ) {
+        let rules = self.policy.retry_rules();
+        if self.is_keyed && verdict.conflict {
+            let longest = (self.limit.ends.since(clock()) / 2).min(rules.max_hint);
+            *verdict = verdict.for_keyed_request(self.may_be_running, longest);
+        }
+        if let Some(saved) = self.saved.as_ref().filter(|_| verdict.failed()) {
+            *verdict = replay.refine(saved, (*verdict).into()).into();
+        }
+        if verdict.is_bare_rate_limit()
+            && let RateLimitWait::Known(wait) = rules.rate_limit_wait
+        {
+            verdict.hint = wait;
+        }
+        verdict.unprocessed &= self.resends < MAX_RESENDS;
     }
 
     /// Decides what follows an attempt that was sent and has failed.
@@ -370,7 +383,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             return Next::RetryAt(now, request);
         }
 
-        self.record(attempt.as_mut(), end);
+        self.record(attempt.as_mut(), &mut { end });
         self.note_failure(&attempt, verdict.marked);
         if let Some((patience, others)) = self.patience.as_mut().zip(self.policy.other_calls()) {
             patience.note_failure(others, &end, now);
@@ -417,7 +430,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
     fn record<Req, F>(
         &self,
         attempt: Pinned<'_, P, Req, F>,
-        mut end: AttemptEnd,
+        end: &mut AttemptEnd,
     ) -> Option<LateOutcome> {
         if !end.is_success() && self.is_callers_fault(end.health()) {
             end.verdict.health = Health::Neutral;

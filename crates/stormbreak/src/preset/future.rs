@@ -54,7 +54,7 @@ impl Unstarted {
 
             let caller_attempt = &mut frame.inherited.caller_attempt;
             *caller_attempt = prepared.caller_attempt.max(*caller_attempt);
-            Call::start(policy, replay, P::blames_caller, request, &options, frame, now)
+            Call::start(policy, replay, P::blames_caller, request, &options, &mut frame, now)
         });
     }
 }

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use pin_project::{pin_project, pinned_drop};
 use stormbreak_core::internal::{
-    Below, Decision, Frame, Local, Observed, Observer, Origin, OwnCall, Striped, Time,
+    Below, Decision, Local, Observed, Observer, Origin, OwnCall, OwnFrame, Striped, Time,
     contain_panic,
 };
 use tower_layer::Layer;
@@ -170,7 +170,7 @@ impl<S: Service<Req>, Req> Service<Req> for TelemetryService<S> {
             (self.layer.telemetry.local(), (Origin::here(), self.layer.observer.local()));
         let in_flight = Some(telemetry.call_started(Time::now()));
         let call = Counted { in_flight, telemetry, is_observed: false };
-        let below = Below::called(Frame::current(), || self.inner.call(request));
+        let below = Below::called(OwnFrame::current(), || self.inner.call(request));
         TelemetryFuture { below, call, unstarted: Some(unstarted) }
     }
 }
@@ -211,9 +211,7 @@ impl<F: Future> Future for TelemetryFuture<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut this = self.project();
         if let Some((origin, observer)) = this.unstarted.take() {
-            let (mut frame, is_joined) = origin.capture();
-            frame.stack.observer = Some(observer);
-            this.below.as_mut().start(frame, is_joined);
+            this.below.as_mut().capture(origin).0.stack.observer = Some(observer);
         }
         let poll = this.below.as_mut().poll(false, cx);
         let heard = &mut this.below.as_mut().frame_mut().heard.own_call;

@@ -33,8 +33,8 @@ impl<P: Policy, Saved> Call<P, Saved> {
 
     /// Ends one attempt of a call that its caller has dropped.
     pub fn abandon_attempt<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>, now: Time) {
-        if let Some(end) = attempt.as_mut().abandon(self.policy.control(), now) {
-            self.record(attempt.as_mut(), end);
+        if let Some(mut end) = attempt.as_mut().abandon(self.policy.control(), now) {
+            self.record(attempt.as_mut(), &mut end);
             self.note_failure(&attempt, false);
             self.last_cause = Some(Cause::Timeout);
         }

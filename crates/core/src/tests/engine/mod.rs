@@ -209,7 +209,8 @@ impl Setup {
 
     /// Starts a call at time zero.
     fn start(self) -> TestCall {
-        let (options, frame) = (self.overrides.into(), Frame::outside_stack(self.inherited, None));
+        let (options, frame) =
+            (self.overrides.into(), &mut Frame::outside_stack(self.inherited, None));
         let blames_caller = self.blames_caller;
         Call::start(self, &Plain, blames_caller, &mut (), &options, frame, at(0))
     }
