@@ -57,17 +57,10 @@ where
             let deadline = frame.inherited.deadline;
             let must_end_itself = deadline != Time::NEVER && deadline < frame.stack.timer_at;
             let placement = Placement { is_joined, keeps_results: must_end_itself };
-            this.driver.as_mut().start(replay, placement, |request| {
+            let call = Call::new(policy, |_, _| false);
+            this.driver.as_mut().start(replay, call, placement, |call, request| {
                 let options = replay.overrides(request).into();
-                Call::start(
-                    policy,
-                    replay,
-                    |_, _| false,
-                    request,
-                    &options,
-                    &mut frame,
-                    Time::now(),
-                )
+                call.start(replay, request, &options, &mut frame, Time::now());
             });
         }
         this.driver.poll(this.classifier, cx)

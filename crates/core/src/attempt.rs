@@ -198,8 +198,9 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         if now >= call_ends && !terms.must_be_sent {
             return Err(deadline_exceeded(true));
         }
-        *this.limit = TimeLimit::attempt(now, terms.timeout, terms.allowed).within(call_ends);
-        let mut start = AttemptStart::new(*this.limit, frame, terms.may_wait);
+        let limit = TimeLimit::attempt(now, terms.timeout, terms.allowed).within(call_ends);
+        *this.limit = limit;
+        let mut start = AttemptStart::new(limit, frame, terms.may_wait);
         start.patient_since = terms.patient_since;
         match ask(control, this.permit, &start, waker) {
             Turn::Now => Ok(None),
@@ -287,7 +288,7 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
                 Some(replica) => replica.after_body(controls),
                 None => controls?,
             };
-            return Some(LateOutcome::new(after_body, *end));
+            return Some(LateOutcome::new(after_body, end));
         }
         control.record(permit, end);
         None

@@ -110,8 +110,9 @@ impl<F: Future> Future for SignalFuture<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut this = self.project();
-        if let Some((frame, _)) = this.origin.take().map(Origin::capture) {
-            this.below.as_mut().start(below_the_stack(frame), false);
+        if let Some(origin) = this.origin.take() {
+            leave_the_stack(this.below.as_mut().capture(origin).0);
+            this.below.as_mut().unjoin();
         }
         let poll = this.below.as_mut().poll(false, cx);
         this.below.pass_up();

@@ -66,15 +66,8 @@ impl Dependency {
         let shared = self.for_call();
         options.patient |= shared.settings.patient;
         let policy = DependencyPolicy::start(shared, None, &options, now);
-        let state = engine::Call::start(
-            policy,
-            &NO_REQUEST,
-            |_, _| false,
-            &mut (),
-            &options,
-            &mut Frame::current(),
-            now,
-        );
+        let mut state = engine::Call::new(policy, |_, _| false);
+        state.start(&NO_REQUEST, &mut (), &options, &mut Frame::current(), now);
         let spans = CallSpans::are_wanted().then(|| CallSpans::open(Some(self.name()), None));
         Call { attempt: state.attempt(()), state, spans, retry_at: now, ended: None }
     }

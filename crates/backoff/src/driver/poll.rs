@@ -81,20 +81,27 @@ impl<P: Policy, S, Req, Saved, F, Kept> Driver<P, S, Req, Saved, F, Kept> {
         Self { service, main: Attempt::unopened(request), state: None }
     }
 
-    /// Starts the call that `start` makes of the request.
+    /// The request, until its first attempt is sent.
+    #[inline]
+    pub fn request(self: Pin<&mut Self>) -> Option<&mut Req> {
+        self.project().main.request()
+    }
+
+    /// Starts `call` in place, by giving it and the request to `start`.
     #[inline]
     pub fn start(
         self: Pin<&mut Self>,
         replay: &impl Replay<Req>,
+        call: Call<P, Saved>,
         placement: Placement,
-        start: impl FnOnce(&mut Req) -> Call<P, Saved>,
+        start: impl FnOnce(&mut Call<P, Saved>, &mut Req),
     ) {
         let mut this = self.project();
         let Some(request) = this.main.as_mut().request().filter(|_| this.state.is_none()) else {
             return;
         };
         let State { call, spans, .. } = this.state.insert(State {
-            call: start(request),
+            call,
             hedge: None,
             retry_at: None,
             timer: Timer::default(),
@@ -103,6 +110,7 @@ impl<P: Policy, S, Req, Saved, F, Kept> Driver<P, S, Req, Saved, F, Kept> {
             placement,
             is_first_poll: true,
         });
+        start(call, request);
         if CallSpans::are_wanted() {
             *spans = Some(CallSpans::open(call.policy.name(), replay.summarize(request)));
         }

@@ -116,7 +116,7 @@ impl Pending {
     fn defer(self) -> LateOutcome {
         let Self(circuit, permit, end) = self;
         let after_body = BreakerControl(circuit).record_headers(permit, &end);
-        after_body.map(|it| LateOutcome::new(it, end)).unwrap_or_default()
+        after_body.map(|it| LateOutcome::new(it, &end)).unwrap_or_default()
     }
 }
 

@@ -18,7 +18,7 @@ pub struct LateOutcome {
 impl LateOutcome {
     /// `at_headers` is what was known of the attempt when its headers came.
     #[inline]
-    pub fn new(after_body: AfterBody, at_headers: AttemptEnd) -> Self {
+    pub fn new(after_body: AfterBody, at_headers: &AttemptEnd) -> Self {
         Self { controls: Some((after_body, at_headers.limit, at_headers.route)), on_status: None }
     }
 

@@ -61,7 +61,6 @@ pub struct Call<P, Saved> {
     wants_budget: bool,
 
     saved: Option<Saved>,
-    /// Says whether an attempt failed because of the caller's own request body.
     blames_caller: fn(&Saved, Health) -> bool,
     is_safe: bool,
     is_keyed: bool,
@@ -131,70 +130,31 @@ pub enum Next<Req> {
 }
 
 impl<P: Policy, Saved> Call<P, Saved> {
-    /// Starts a call in the context `above`. Its deadline is the earliest of the settings', the
-    /// request's own and the inherited one.
+    /// A call that has yet to [start](Self::start). `blames_caller` says whether an attempt failed because of
+    /// the caller's own request body.
     #[inline]
-    pub fn start<Req>(
-        policy: P,
-        replay: &impl Replay<Req, Saved = Saved>,
-        blames_caller: fn(&Saved, Health) -> bool,
-        request: &mut Req,
-        options: &RequestOptions,
-        &mut Frame { inherited, ref mut hop, stack: ref mut above, .. }: &mut Frame,
-        now: Time,
-    ) -> Self {
-        let (limit, allowed_below, stack_budget, wants_budget) = match policy.time_rules() {
-            Some(rules) => {
-                let allowed = rules.deadline.max(options.extended_deadline);
-                let callers = inherited.deadline.minus(options.reserved);
-                let limit =
-                    TimeLimit::call(now, allowed).within(callers.min(now.plus(options.deadline)));
-                (limit, allowed.min(rules.attempt_timeout), None, false)
-            }
-            // In a hand-made stack, the time limits and the budget are other layers.
-            None => {
-                let (budget, wants_budget) = match mem::replace(&mut above.budget, BudgetLink::None)
-                {
-                    BudgetLink::Lent(budget) => (Some(budget), false),
-                    BudgetLink::AlreadyUsed(budget) => (Some(budget), true),
-                    BudgetLink::None | BudgetLink::Wanted => (None, true),
-                };
-                let limit = TimeLimit::call(now, u64::MAX).within(inherited.deadline);
-                (limit, above.allowed, budget, wants_budget)
-            }
-        };
-        let retries_disabled = options.no_retry || policy.retry_rules().attempts == 1;
-        let may_hedge = policy.hedger().is_some()
-            && !options.keyed
-            && !options.no_hedge
-            && (options.safe || replay.is_safe_to_hedge(request));
+    pub fn new(policy: P, blames_caller: fn(&Saved, Health) -> bool) -> Self {
         Self {
-            outer_attempt: if policy.time_rules().is_none() && above.under_loop {
-                above.attempt
-            } else {
-                0
-            },
-            timer_at: above.timer_at,
-            cost: options.cost,
-            patience: (options.patient && policy.other_calls().is_some()).then(Box::default),
-            route: options.route.unwrap_or_else(|| replay.route(request)),
-            is_safe: options.safe || replay.is_safe(request),
-            saved: (!retries_disabled || replay.always_saves())
-                .then(|| replay.save(request))
-                .flatten(),
             policy,
-            limit,
-            inherited,
-            hop: hop.take(),
-            allowed_below,
-            stack_budget,
-            wants_budget,
+            limit: TimeLimit::call(Time(0), 0),
+            inherited: Inherited::NOTHING,
+            hop: None,
+            route: Route::DEFAULT,
+            cost: 0,
+            patience: None,
+            allowed_below: 0,
+            timer_at: Time::NEVER,
+            outer_attempt: 0,
+            stack_budget: None,
+            wants_budget: false,
+            saved: None,
             blames_caller,
-            is_keyed: options.keyed,
-            may_hedge,
-            may_fail_over: !options.no_hedge,
-            retries_disabled,
-            long_stream: options.long_stream,
+            is_safe: false,
+            is_keyed: false,
+            may_hedge: false,
+            may_fail_over: false,
+            retries_disabled: false,
+            long_stream: false,
             grant: None,
             has_asked_for_retry: false,
             hedge_at: Time::NEVER,
@@ -208,8 +168,58 @@ impl<P: Policy, Saved> Call<P, Saved> {
             marked_below: false,
             may_be_running: false,
             last_cause: None,
-            is_running: true,
+            is_running: false,
         }
+    }
+
+    /// Starts the call in the context `above`. Its deadline is the earliest of the settings', the
+    /// request's own and the inherited one.
+    #[inline]
+    pub fn start<Req>(
+        &mut self,
+        replay: &impl Replay<Req, Saved = Saved>,
+        request: &mut Req,
+        options: &RequestOptions,
+        Frame { inherited, hop, stack: above, .. }: &mut Frame,
+        now: Time,
+    ) {
+        let policy = &self.policy;
+        (self.inherited, self.hop, self.timer_at) = (*inherited, hop.take(), above.timer_at);
+        if let Some(rules) = policy.time_rules() {
+            let allowed = rules.deadline.max(options.extended_deadline);
+            let callers = inherited.deadline.minus(options.reserved);
+            self.limit =
+                TimeLimit::call(now, allowed).within(callers.min(now.plus(options.deadline)));
+            self.allowed_below = allowed.min(rules.attempt_timeout);
+        } else {
+            // In a hand-made stack, the time limits and the budget are other layers.
+            (self.stack_budget, self.wants_budget) =
+                match mem::replace(&mut above.budget, BudgetLink::None) {
+                    BudgetLink::Lent(budget) => (Some(budget), false),
+                    BudgetLink::AlreadyUsed(budget) => (Some(budget), true),
+                    BudgetLink::None | BudgetLink::Wanted => (None, true),
+                };
+            self.limit = TimeLimit::call(now, u64::MAX).within(inherited.deadline);
+            self.allowed_below = above.allowed;
+            self.outer_attempt = if above.under_loop { above.attempt } else { 0 };
+        }
+        (self.cost, self.is_keyed, self.long_stream) =
+            (options.cost, options.keyed, options.long_stream);
+        self.retries_disabled = options.no_retry || policy.retry_rules().attempts == 1;
+        self.may_fail_over = !options.no_hedge;
+        self.may_hedge = policy.hedger().is_some()
+            && !options.keyed
+            && !options.no_hedge
+            && (options.safe || replay.is_safe_to_hedge(request));
+        if options.patient && policy.other_calls().is_some() {
+            self.patience = Some(Box::default());
+        }
+        self.route = options.route.unwrap_or_else(|| replay.route(request));
+        self.is_safe = options.safe || replay.is_safe(request);
+        if !self.retries_disabled || replay.always_saves() {
+            self.saved = replay.save(request);
+        }
+        self.is_running = true;
     }
 
     /// Makes the call's next attempt.
@@ -306,7 +316,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
         self.count(attempt.as_mut());
         if end.verdict.failed() {
-            return self.fail(replay, attempt, end, status, is_hedged, clock());
+            return self.fail(replay, attempt, &end, status, is_hedged, clock());
         }
         self.take_offered_budget(attempt.as_mut());
         self.stack_budget.iter().for_each(|budget| budget.0.call_ended(true));
@@ -354,7 +364,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
         mut attempt: Pinned<'_, P, Req, F>,
-        end: AttemptEnd,
+        &end: &AttemptEnd,
         status: Option<Cause>,
         is_hedged: bool,
         now: Time,

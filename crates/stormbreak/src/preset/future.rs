@@ -20,6 +20,8 @@ use crate::{Cause, Dependency, ErrorMode, Overrides, Rejection, Report};
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<S, P, Req, Saved, F> {
     unstarted: Option<Unstarted>,
+    /// What was passed to `send_with`.
+    options: RequestOptions,
     #[pin]
     driver: Driver<DependencyPolicy, S, Req, Saved, F>,
     protocol: P,
@@ -29,8 +31,6 @@ pub struct ResponseFuture<S, P, Req, Saved, F> {
 struct Unstarted {
     shared: Local<Shared>,
     origin: Origin,
-    /// What was passed to `send_with`.
-    options: RequestOptions,
 }
 
 type PresetDriver<S, Req, Saved> =
@@ -41,20 +41,23 @@ impl Unstarted {
     fn start<P: Protocol<Req, S::Response, S::Error>, S: Service<Req>, Req>(
         self,
         protocol: &P,
-        driver: Pin<&mut PresetDriver<S, Req, P::Saved>>,
+        options: &RequestOptions,
+        mut driver: Pin<&mut PresetDriver<S, Req, P::Saved>>,
     ) {
-        let (Self { shared, origin, options }, replay) = (self, protocol.replay());
-        let (mut frame, is_joined) = origin.capture_for_preset();
-        driver.start(replay, Placement { is_joined, keeps_results: false }, |request| {
-            let (prepared, now) = (protocol.prepare(request, &shared.settings), Time::now());
-            let mut options = options.and(prepared.options);
-            options.long_stream |= shared.settings.long_streams;
-            options.patient |= shared.settings.patient;
-            let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), &options, now);
+        let (Self { shared, origin }, replay) = (self, protocol.replay());
+        let Some(request) = driver.as_mut().request() else { return };
+        let (prepared, now) = (protocol.prepare(request, &shared.settings), Time::now());
+        let mut options = options.and(prepared.options);
+        options.long_stream |= shared.settings.long_streams;
+        options.patient |= shared.settings.patient;
+        let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), &options, now);
 
-            let caller_attempt = &mut frame.inherited.caller_attempt;
-            *caller_attempt = prepared.caller_attempt.max(*caller_attempt);
-            Call::start(policy, replay, P::blames_caller, request, &options, &mut frame, now)
+        let (mut frame, is_joined) = origin.capture_for_preset();
+        let caller_attempt = &mut frame.inherited.caller_attempt;
+        *caller_attempt = prepared.caller_attempt.max(*caller_attempt);
+        let placement = Placement { is_joined, keeps_results: false };
+        driver.start(replay, Call::new(policy, P::blames_caller), placement, |call, request| {
+            call.start(replay, request, &options, &mut frame, now);
         });
     }
 }
@@ -74,7 +77,8 @@ where
     ) -> Self {
         let (shared, origin, options) = (dependency.for_call(), Origin::here(), overrides.into());
         Self {
-            unstarted: Some(Unstarted { shared, origin, options }),
+            unstarted: Some(Unstarted { shared, origin }),
+            options,
             driver: Driver::new(service, request),
             protocol,
         }
@@ -88,9 +92,9 @@ where
     ) -> Result<Pin<Box<Self>>, crate::StopReason> {
         let mut future = Box::pin(self);
         let mut this = future.as_mut().project();
-        if let Some(mut unstarted) = this.unstarted.take() {
-            unstarted.options.is_resumed = true;
-            unstarted.start(this.protocol, this.driver.as_mut());
+        if let Some(unstarted) = this.unstarted.take() {
+            this.options.is_resumed = true;
+            unstarted.start(this.protocol, this.options, this.driver.as_mut());
             this.driver.resume(this.protocol.replay(), resumption)?;
         }
         Ok(future)
@@ -113,7 +117,7 @@ where
             ready!(poll_cooperate(cx));
         }
         if let Some(unstarted) = this.unstarted.take() {
-            unstarted.start(protocol, this.driver.as_mut());
+            unstarted.start(protocol, this.options, this.driver.as_mut());
         }
         this.driver.poll(&Speaking { protocol }, cx)
     }

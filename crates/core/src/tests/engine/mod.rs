@@ -212,7 +212,9 @@ impl Setup {
         let (options, frame) =
             (self.overrides.into(), &mut Frame::outside_stack(self.inherited, None));
         let blames_caller = self.blames_caller;
-        Call::start(self, &Plain, blames_caller, &mut (), &options, frame, at(0))
+        let mut call = Call::new(self, blames_caller);
+        call.start(&Plain, &mut (), &options, frame, at(0));
+        call
     }
 }
 
