@@ -232,7 +232,9 @@ enum Arrivals<'a> {
 }
 
 /// A source of jobs. Its function makes the job for a time.
-pub struct Caller<'a>(Arrivals<'a>, Box<dyn Fn(f64, &mut Random) -> Job + 'a>);
+pub struct Caller<'a>(Arrivals<'a>, MakeJob<'a>);
+
+type MakeJob<'a> = Box<dyn Fn(f64, &mut Random) -> Job + 'a>;
 
 impl<'a> Caller<'a> {
     pub fn random(
