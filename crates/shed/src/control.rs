@@ -20,7 +20,7 @@ pub(crate) struct Run {
     route: Route,
     pub(crate) arrived: Time,
     started: Time,
-    allowed: u64,
+    pub(crate) allowed: u64,
     /// Where it stood on its route, and among all requests with no limit.
     lines: [Line; 2],
     pub(crate) cpu_bound: bool,

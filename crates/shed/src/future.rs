@@ -122,7 +122,7 @@ fn poll_handler<B, E>(
         place.first_poll = Some(Time::now().since(started));
     }
     let result = ready!(poll);
-    place.release(result.as_ref().map_or(Ending::Lost, message::ending));
+    place.release(result.as_ref().map_or(Ending::Failed, message::ending));
     Poll::Ready(result)
 }
 

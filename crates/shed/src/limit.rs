@@ -8,7 +8,7 @@ use stormbreak_core::internal::{Time, in_flight_for};
 
 use crate::detector::Sign;
 use crate::message::Ending;
-use crate::reading::{Estimate, Reading};
+use crate::reading::{Estimate, Reading, SAME};
 use crate::{ENOUGH, FEW, LONG, SECOND, SLOW};
 
 /// A cut leaves this share of the limit. A deeper one is easier to judge, and costs more if it is wrong.
@@ -31,6 +31,8 @@ pub(crate) struct Limit {
     value: usize,
     /// The server's capacity.
     pace: Estimate,
+    /// The pace at which the limit was last known to be high enough.
+    tested_pace: f64,
     /// The time that callers have.
     pub(crate) patience: f64,
     phase: Phase,
@@ -82,6 +84,7 @@ impl Limit {
         let mut limit = Self {
             value,
             pace: Estimate::guess(value as f64 / sign.wait.max(1.0)),
+            tested_pace: 0.0,
             patience: sign.patience,
             phase: Phase::Start,
             reading: Reading::default(),
@@ -262,6 +265,10 @@ impl Limit {
                 self.raise();
             }
             Phase::Raise { from } if gain * NEARLY > 1.0 => {
+                // After a clear gain, there may be more to have.
+                if gain * SAME > 1.0 {
+                    self.tested_pace = f64::INFINITY;
+                }
                 self.set(value.min(gain * from as f64), Phase::Hold)
             }
             Phase::Raise { from } => self.set(from as f64, Phase::Hold),
@@ -293,6 +300,7 @@ impl Limit {
         (self.has_paid, self.is_likely, self.was_closed) = (true, true, false);
         self.has_searched |= is_overloaded;
         self.pace.add(reading);
+        self.tested_pace = self.pace.get();
         let goes_on = is_overloaded || self.latency() > self.long();
         if goes_on && self.cut(reading) {
             return;
@@ -313,6 +321,11 @@ impl Limit {
         if is_overloaded && !std::mem::replace(&mut self.has_searched, true) && self.cut(reading) {
             return;
         }
+        // Requests that have become slower may need more places, and only a raise can show that.
+        if self.pace.get() < SAME * self.tested_pace && RAISE * self.latency() < self.patience {
+            self.pace = Estimate::of(reading);
+            return self.raise();
+        }
         if self.rest > 0 || !is_overloaded {
             self.rest = self.rest.saturating_sub(1);
             let needed = self.enough_for(reading.usual());
@@ -330,7 +343,8 @@ impl Limit {
 
     /// Cuts no lower than the routes' usual latency needs. Returns whether that is deep enough to judge.
     fn cut(&mut self, reading: Reading) -> bool {
-        let (from, to) = (self.value, self.after_cut().max(self.enough_for(reading.usual())));
+        let share = self.after_cut(self.patience.max(LONG));
+        let (from, to) = (self.value, share.max(self.enough_for(reading.usual())));
         let is_deep = SLOW * to.round() < from as f64;
         if is_deep {
             self.set(to, Phase::Cut { from });
@@ -339,20 +353,21 @@ impl Limit {
     }
 
     fn raise(&mut self) {
+        self.tested_pace = self.pace.get();
         self.set(RAISE * self.value as f64, Phase::Raise { from: self.value });
     }
 
     fn close(&mut self, now: Time) {
         let phase = Phase::Closed { since: now, next_probe: now, first_answer: None };
-        self.set(self.after_cut().max(FEW.into()), phase);
+        self.set(self.after_cut(self.patience).max(FEW.into()), phase);
         (self.pace, self.was_closed, self.has_paid) =
             (Estimate::guess(self.pace.get()), true, false);
     }
 
-    /// A share of the limit, or of as much of it as can be answered in time.
-    fn after_cut(&self) -> f64 {
+    /// A share of the limit, or of as much of it as can be answered in `time`.
+    fn after_cut(&self, time: f64) -> f64 {
         let value = self.value as f64;
-        CUT * in_flight_for(self.patience.max(LONG), value, self.latency()).min(value)
+        CUT * in_flight_for(time, value, self.latency()).min(value)
     }
 
     /// The limit for requests that take `latency` with no queue. The extra place keeps a server that

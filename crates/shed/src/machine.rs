@@ -127,12 +127,13 @@ impl Machine {
     /// A handler has ended. `first_poll` is how long it ran before it first had to wait.
     pub(crate) fn finish(&mut self, now: Time, ticket: Ticket, ending: Ending, first_poll: u64) {
         self.totals.in_flight -= 1;
+        // An error that comes with time to spare is not the queue's doing.
+        let had_time = now.since(ticket.run.arrived) < most_of(ticket.run.allowed);
+        let is_late = ending == Ending::Lost || ending == Ending::Failed && !had_time;
+        let ending = if ending == Ending::Failed { Ending::Lost } else { ending };
         if let Some(caller) = ticket.caller {
             self.queue.finish(caller);
-            if ending == Ending::Lost
-                && ticket.run.mostly_waited(now)
-                && self.lose(now, ticket.run.arrived, now)
-            {
+            if is_late && ticket.run.mostly_waited(now) && self.lose(now, ticket.run.arrived, now) {
                 self.newest_first_until = Some(now.plus(self.control.needs(None)));
             }
         }

@@ -11,8 +11,10 @@ use crate::ShedReason;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Answered,
-    /// It failed, or it was dropped because its time was up or its caller left.
+    /// It was dropped because its time was up or its caller left.
     Lost,
+    /// It gave an error that load can cause.
+    Failed,
     /// It says nothing about load, as when the request was invalid.
     Neutral,
 }
@@ -48,11 +50,13 @@ pub(crate) fn ending<B>(response: &Response<B>) -> Ending {
     let status = response.status();
     // A gRPC call that fails before its first message has its status in the headers.
     match response.headers().get("grpc-status").map(HeaderValue::as_bytes) {
-        None if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => Ending::Lost,
+        None if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+            Ending::Failed
+        }
         None if status.is_client_error() => Ending::Neutral,
         None | Some(b"0") => Ending::Answered,
         // UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL and UNAVAILABLE.
-        Some(b"2" | b"4" | b"8" | b"13" | b"14") => Ending::Lost,
+        Some(b"2" | b"4" | b"8" | b"13" | b"14") => Ending::Failed,
         Some(_) => Ending::Neutral,
     }
 }

@@ -6,7 +6,7 @@ use crate::{ENOUGH, FEW, MILLISECOND, SLOW};
 /// A reading lasts at least this long, so that a fast server's is more exact.
 const SHORTEST: f64 = (250 * MILLISECOND) as f64;
 /// A pace has changed if it is below this share of a well-known one, or as far above it.
-const SAME: f64 = 0.75;
+pub(crate) const SAME: f64 = 0.75;
 /// An estimate rests on at most this many answers, so that it follows a slow change.
 const MEMORY: f64 = 128.0;
 

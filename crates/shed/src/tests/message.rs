@@ -1,19 +1,19 @@
 use http::{HeaderMap, Response};
 
-use crate::message::Ending::{Answered, Lost, Neutral};
+use crate::message::Ending::{Answered, Failed, Neutral};
 use crate::message::{ending, grpc_content_type};
 
 #[test]
 fn statuses_are_sorted_by_what_they_say_about_load() {
     for (statuses, expected) in
-        [(&[200, 304][..], Answered), (&[404], Neutral), (&[429, 500, 504], Lost)]
+        [(&[200, 304][..], Answered), (&[404], Neutral), (&[429, 500, 504], Failed)]
     {
         for &status in statuses {
             assert_eq!(ending(&Response::builder().status(status).body(()).unwrap()), expected);
         }
     }
     for (codes, expected) in
-        [(&[0][..], Answered), (&[1, 3, 5, 16], Neutral), (&[2, 4, 8, 13, 14], Lost)]
+        [(&[0][..], Answered), (&[1, 3, 5, 16], Neutral), (&[2, 4, 8, 13, 14], Failed)]
     {
         for &code in codes {
             let response = Response::builder().header("grpc-status", code).body(()).unwrap();

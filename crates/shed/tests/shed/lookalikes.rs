@@ -126,6 +126,13 @@ fn a_batch_beside_a_caller_that_hangs_up_early() {
 }
 
 #[test]
+fn a_batch_beside_requests_that_fail_at_once() {
+    let batch = Caller::random(|time| if time < 10.0 { 200.0 } else { 0.0 }, work(0.05));
+    let failing = Caller::random(|_| 40.0, |_, _| Job { status: 429, ..Job::unqueued(0.001) });
+    assert_kept("a batch and quick errors", five_workers(30.0, 30.0), &[batch, failing], |all| all);
+}
+
+#[test]
 fn a_health_check_beside_an_overloaded_route() {
     for (rate, latency, load) in [(0.5, 0.003, 3.0), (0.1, 0.003, 10.0), (5.0, 0.03, 1.5)] {
         let callers = [

@@ -39,6 +39,9 @@ pub struct Job {
     pub work: f64,
     /// Whether it needs one of the server's workers. If not, any number can run at once.
     pub needs_worker: bool,
+    /// How long it then waits for a dependency, with no worker.
+    pub then_waits: f64,
+    pub status: u16,
     /// When its caller hangs up, if that is before the deadline.
     pub hangs_up: f64,
     /// The index of its caller.
@@ -51,7 +54,17 @@ pub struct Job {
 impl Job {
     pub fn queued(work: f64) -> Self {
         let (path, headers) = ("/work".into(), Vec::new());
-        Self { path, work, needs_worker: true, hangs_up: f64::MAX, caller: 0, headers, calls: 1 }
+        Self {
+            path,
+            work,
+            needs_worker: true,
+            then_waits: 0.0,
+            status: 200,
+            hangs_up: f64::MAX,
+            caller: 0,
+            headers,
+            calls: 1,
+        }
     }
 
     pub fn unqueued(work: f64) -> Self {
@@ -182,9 +195,13 @@ impl Server {
         let layer = self.layer.clone();
         let handler = service_fn(move |_: Request<String>| {
             let work = self.clone().serve(job.clone());
-            async {
+            let Job { then_waits, status, .. } = job;
+            async move {
                 work.await;
-                Ok::<_, Infallible>(Response::new(()))
+                if then_waits > 0.0 {
+                    sleep(Duration::from_secs_f64(then_waits)).await;
+                }
+                Ok::<_, Infallible>(Response::builder().status(status).body(()).unwrap())
             }
         });
         let response = timeout(patience, async {

@@ -73,6 +73,15 @@ fn callers_that_hang_up_without_sending_a_deadline_are_served_too() {
 }
 
 #[test]
+fn a_buried_server_reopens_with_no_more_requests_than_a_short_deadline_allows() {
+    for seed in 0..8 {
+        let setup = Setup { workers: 5, deadline: 0.2, seconds: 16.0, seed, ..Setup::default() };
+        let setup = Setup { sends_deadline: false, ..setup };
+        assert_goodput(&run(setup, true, |_| 750.0, random_work(0.02)), setup, 8.0, 0.85);
+    }
+}
+
+#[test]
 fn a_server_that_slows_down_when_crowded_is_kept_near_its_best() {
     let setup = Setup { contention: 0.01, ..Setup::default() };
     assert_goodput(&run(setup, true, |_| 750.0, |_, _| Job::queued(0.04)), setup, 10.0, 0.93);
@@ -180,6 +189,27 @@ fn the_limit_follows_a_change_of_speed_in_the_middle_of_an_overload() {
             Job::queued(exponential(random, if time < 12.0 { before } else { after }))
         };
         assert_goodput(&run(setup, true, |_| 500.0, job), setup, 16.0, 0.93);
+    }
+}
+
+#[test]
+fn the_limit_rises_when_a_dependency_slows_down_during_an_overload() {
+    for (seed, onset) in (0..4).flat_map(|seed| [(seed, 0.001), (seed, 10.0)]) {
+        let (cancels, sends_deadline) = (seed >= 2, seed % 2 == 0);
+        let setup =
+            Setup { workers: 5, seconds: 60.0, cancels, sends_deadline, seed, ..Setup::default() };
+        let rate = |time| match time {
+            ..3.0 => 50.0,
+            ..20.0 => 300.0,
+            _ => 80.0,
+        };
+        let job = |time: f64, random: &mut Random| Job {
+            then_waits: 0.6 * ((time - 15.0) / onset).clamp(0.0, 1.0),
+            ..Job::queued(exponential(random, 0.05))
+        };
+        let served = run(setup, true, rate, job).between(20.0, 60.0).success_rate();
+        // The workers could serve them all. A limit that does not rise serves half at most.
+        assert!(served >= 0.7, "{served} after {onset} s with {setup:?}");
     }
 }
 
