@@ -69,6 +69,8 @@ pub struct Verdict {
     pub is_hinted: bool,
     /// The response's body is so short that it comes with the headers, whenever the caller reads it.
     pub has_short_body: bool,
+    /// Only the response's trailers will say whether the work was done.
+    pub awaits_status: bool,
     /// What the server says is left of its rate limit.
     pub quota: Option<Quota>,
 }
@@ -155,6 +157,7 @@ impl Outcome {
             hint: 0,
             is_hinted: false,
             has_short_body: false,
+            awaits_status: false,
             quota: None,
         })
     }

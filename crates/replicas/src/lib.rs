@@ -23,8 +23,9 @@
 //! the cheapest. If there is none, it takes one that is resting, and failing that one that has been
 //! tried. A call remembers its last six replicas.
 //!
-//! A replica's cost is its attempts in flight, plus one. A quick failure counts as in flight for as
-//! long as a success would have been. Once the replica's latency is 1.5 times the usual for the route,
+//! A replica's cost is its attempts in flight, plus one. A quick answer that has not done the work, be it
+//! a 500 or a 404, counts as in flight for as long as a success would have been. Each recent rate limit
+//! multiplies the cost by 8. Once the replica's latency is 1.5 times the usual for the route,
 //! the cost grows with the fourth power of that latency. The latency is that of its recent successes, or
 //! the age of its oldest attempt that no later one has overtaken if that is more. So a hung replica is
 //! found without a timeout. An old latency fades within about 5 seconds. A replica whose attempts are
@@ -51,7 +52,8 @@
 //!
 //! A rest is set aside while the others lack the room to do without the replica. That is when the usual
 //! latency has grown by a quarter, and also by a twentieth of the rest or a thirty-second of the time
-//! that an attempt is allowed.
+//! that an attempt is allowed. For a replica that has failed 16 times in a row, it takes an eighth of that
+//! time.
 //!
 //! An attempt that provably was never sent goes to an untried replica at once. That is one of the
 //! call's five resends: it uses no budget and is not counted as an attempt. Every other retry obeys the
@@ -59,10 +61,11 @@
 //!
 //! # Fallback tiers
 //!
-//! An attempt goes to the first tier that has an untried replica that is neither resting nor hung.
-//! Three failures in a row are also compared with the other tiers', so a whole tier can rest. A replica
-//! is hung when three attempts that nothing has overtaken are older than ten times the usual latency (at
-//! least 250 ms), or than half of the time that an attempt is allowed.
+//! An attempt goes to the first tier that has an untried replica that is neither resting nor hung. Three
+//! failures in a row are also compared with the other tiers', so a whole tier can rest. A tier that is
+//! hung counts as failing there, and so does one that gives answers such as 401 or 404 more often. A
+//! replica is hung when three attempts that nothing has overtaken are older than ten times the usual
+//! latency (at least 250 ms), or than half of the time that an attempt is allowed.
 //!
 //! A retry goes to the next tier if it follows a timeout or is the call's last. A call that is safe to
 //! repeat, and is still unanswered after half of its time, gets a second attempt in the next tier while

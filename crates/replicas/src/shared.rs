@@ -107,7 +107,10 @@ impl<S: Send + 'static> Shared<S> {
         let shared = Arc::downgrade(self);
         ReplicaListener::new(move |end| {
             if let Some((shared, member)) = shared.upgrade().zip(member.upgrade()) {
-                let ended = Ended { route: end.route(), sent: end.sent_at(), result: blame(end) };
+                let is_done =
+                    end.outcome().blame().is_none() || Verdict::from(end.outcome()).awaits_status;
+                let ended =
+                    Ended { route: end.route(), sent: end.sent_at(), result: blame(end), is_done };
                 shared.record(&member, &ended);
             }
         })
@@ -205,7 +208,7 @@ impl<S> Visit<S> {
         self.is_answered = true;
         if self.is_alone {
             let result = Some(if is_error { Err(Fault::Failed) } else { Ok(()) });
-            let ended = Ended { route: self.route, sent: self.sent, result };
+            let ended = Ended { route: self.route, sent: self.sent, result, is_done: !is_error };
             self.shared.record(&self.member, &ended);
         }
     }

@@ -1,6 +1,6 @@
 //! Fallback tiers.
 
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use http::header::AUTHORIZATION;
 use stormbreak::replicas::{Origin, Readdress, ReplicasBuilder};
 use stormbreak::{Overrides, Replicas};
@@ -159,6 +159,7 @@ async fn each_tier_gets_only_its_own_credentials() {
 #[test]
 fn credentials_are_known_however_their_names_are_written() {
     let secret = "apiKey authToken clientSecret x-authtoken X-Amz-Security-Token X-Session-Id sig \
+                  appKey subscriptionKey JSESSIONID PHPSESSID passwd \
                   AWSAccessKeyId Ocp-Apim-Subscription-Key __Secure-next-auth.session-token";
     let harmless = "author pageToken next_token sort_key Idempotency-Key max_tokens keyword design";
     let origin = Origin::new("https://backup.test").unwrap();
@@ -188,5 +189,31 @@ fn an_origin_takes_exceptions_and_changes_reqwests_requests_too() {
         ["", "backup.test", "ftp://backup.test", "http://me:pw@backup.test", "http://b.test?a"]
     {
         assert!(Origin::new(url).unwrap_err().to_string().contains("origin"), "{url}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_tier_that_mostly_works_is_not_left_for_a_fallback_that_does_not() {
+    static ATTEMPTS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    fn flaky(name: &str, backup: u16) -> u16 {
+        let is_unlucky = || ATTEMPTS.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 40 >= 36;
+        match name {
+            "backup" => backup,
+            _ if is_unlucky() => 500,
+            _ => 200,
+        }
+    }
+    for fleet in [Fleet::new(|it| flaky(it, 401)), Fleet::new(|it| flaky(it, HANGS))] {
+        let replicas = tiers(&fleet, &["a"]).build().unwrap();
+        let client = dependency().build().unwrap().http().layer(replicas);
+        let mut calls = Vec::new();
+        for _ in 0..2000 {
+            calls.push(tokio::spawn(client.send(post()).map(is_ok)));
+            sleep(LATENCY).await;
+        }
+        let results = futures_util::future::join_all(calls).await;
+        let succeeded = results.into_iter().flatten().filter(|it| *it).count();
+        println!("{succeeded} succeeded, and 1800 would without the fallback");
+        assert!(succeeded >= 1740, "{succeeded}");
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use http::StatusCode;
 use rand::RngExt;
 use stormbreak_workloads::replicas::{Cluster, ERROR, REFUSED, Run, Visit};
 use stormbreak_workloads::server::Workers;
@@ -137,4 +138,43 @@ fn a_replica_that_is_slow_now_and_then_like_the_others_keeps_its_share() {
     let runs = runs(&Cluster::new(3, Arrivals::poisson(RATE, 10.0), heavy_tail));
     let shares = runs.iter().flat_map(|run| (0..3).map(|replica| run.share_of(replica, 0.0..10.0)));
     at_least("heavy tail, smallest share", shares, 0.25);
+}
+
+/// 100 writes a second for 20 s.
+fn writes<S: Servers>(servers: S) -> Cluster<S> {
+    Cluster { writes: true, ..Cluster::new(3, Arrivals::poisson(100.0, 20.0), servers) }
+}
+
+#[test]
+fn a_replica_that_answers_404_quickly_gets_no_more_than_its_share() {
+    let runs = runs(&writes(|visit: Visit, rng: &mut Rng| match visit.replica {
+        0 => Reply { status: StatusCode::NOT_FOUND, after: 0.001 },
+        _ => Reply::ok(work(rng)),
+    }));
+    at_most("quick 404, share", runs.iter().map(|run| run.share_of(0, 0.0..20.0)), 0.34);
+}
+
+#[test]
+fn a_near_replica_that_dies_is_left_for_far_ones() {
+    let runs = runs(&writes(|visit: Visit, _: &mut Rng| match visit.replica {
+        0 if visit.at > 2.0 => ERROR,
+        0 => Reply::ok(0.005),
+        _ => Reply::ok(0.4),
+    }));
+    at_least("near one dies", runs.iter().map(Run::success), 0.98);
+}
+
+#[test]
+fn the_quickest_replica_is_not_sent_far_more_than_its_quota() {
+    let mut buckets = [(10.0f64, 0.0f64); 3];
+    let runs = runs(&writes(move |visit: Visit, _: &mut Rng| {
+        let (tokens, filled_at) = &mut buckets[visit.replica];
+        (*tokens, *filled_at) = ((*tokens + 40.0 * (visit.at - *filled_at)).min(10.0), visit.at);
+        if *tokens < 1.0 {
+            return Reply { status: StatusCode::TOO_MANY_REQUESTS, after: 0.001 };
+        }
+        *tokens -= 1.0;
+        Reply::ok([0.005, 0.05, 0.1][visit.replica])
+    }));
+    at_least("a quota for each", runs.iter().map(Run::success), 0.93);
 }

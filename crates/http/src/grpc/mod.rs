@@ -216,7 +216,10 @@ impl<E: 'static> Classify<Response<Body>, E> for Grpc {
             }
             None if response.body().is_end_stream() => BROKEN,
             None if is_replayed(headers) => replayed(STATUS_TO_COME.into()),
-            None => Verdict { health: Health::Deferred, ..STATUS_TO_COME.into() }.into(),
+            None => {
+                Verdict { health: Health::Deferred, awaits_status: true, ..STATUS_TO_COME.into() }
+                    .into()
+            }
         }
     }
 

@@ -9,27 +9,20 @@ use stormbreak_core::BuildError;
 
 use crate::Readdress;
 
-/// A header or a query parameter is a credential if a word of its name is one of these.
-const SECRET_WORDS: [&str; 9] = [
-    "assertion",
-    "auth",
-    "authentication",
-    "authorization",
-    "jwt",
-    "key",
-    "session",
-    "sessionid",
-    "sig",
-];
+/// A header or a query parameter is a credential if a word of its name is one of these, or ends in `key`.
+const SECRET_WORDS: [&str; 7] =
+    ["assertion", "auth", "authentication", "authorization", "jwt", "session", "sig"];
 /// So it is if its name holds one of these anywhere, as `clientSecret` and `x-authtoken` do.
-const SECRET_PARTS: [&str; 9] = [
+const SECRET_PARTS: [&str; 11] = [
     "accesskey",
     "apikey",
     "authkey",
     "cookie",
     "credential",
-    "password",
+    "passw",
     "secret",
+    "sessid",
+    "sessionid",
     "signature",
     "token",
 ];
@@ -156,7 +149,8 @@ fn is_credential(name: &str, is_sensitive: bool) -> bool {
     let words = || name.split(|letter: char| !letter.is_ascii_alphanumeric());
     let joined: String = words().collect();
     let holds = |parts: &[&str]| parts.iter().any(|part| joined.contains(part));
-    let looks_secret = words().any(|word| SECRET_WORDS.contains(&word)) || holds(&SECRET_PARTS);
+    let looks_secret = words().any(|word| SECRET_WORDS.contains(&word) || word.ends_with("key"))
+        || holds(&SECRET_PARTS);
     (is_sensitive || looks_secret) && !holds(&HARMLESS)
 }
 

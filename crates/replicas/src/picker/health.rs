@@ -28,8 +28,8 @@ const SUCCESSES_TO_FORGIVE: u32 = 16;
 pub(super) struct Elsewhere {
     pub(super) in_tier: f64,
     pub(super) in_other_tiers: f64,
-    /// How many results the set has had.
-    pub(super) results: u64,
+    /// How many attempts the set has sent.
+    pub(super) attempts: u64,
 }
 
 impl Elsewhere {
@@ -56,8 +56,8 @@ pub(super) struct Health {
     failure_sent: Time,
     /// When the latest rest began. Attempts that were sent before then say nothing new.
     rested_at: Time,
-    /// How many results the set had had by then.
-    results_at_rest: u64,
+    /// How many attempts the set had sent by then.
+    attempts_at_rest: u64,
     /// The tier's usual latency before these rests began, or 0 if that was not known.
     round_trip: u64,
     /// The length of the latest rest, less what has been forgiven.
@@ -79,7 +79,7 @@ impl Health {
             successes: 0,
             failure_sent: Time(0),
             rested_at: Time(0),
-            results_at_rest: 0,
+            attempts_at_rest: 0,
             round_trip: 0,
             rest: 0,
             trial_at: None,
@@ -102,17 +102,21 @@ impl Health {
         self.trial_at.is_some()
     }
 
-    /// Whether the others have served enough calls since it began to rest. A client with few calls would
-    /// otherwise spend them all on trials.
-    pub(super) fn has_missed_turns(&self, results: u64, replicas: u64) -> bool {
-        results.abs_diff(self.results_at_rest) >= (TURNS_PER_TRIAL * replicas).max(CALLS_PER_TRIAL)
+    /// Whether the others have had enough calls since it began to rest. A client with few calls would
+    /// otherwise spend them all on trials. Calls count when they are sent, since the others may not answer.
+    pub(super) fn has_missed_turns(&self, attempts: u64, replicas: u64) -> bool {
+        attempts.abs_diff(self.attempts_at_rest)
+            >= (TURNS_PER_TRIAL * replicas).max(CALLS_PER_TRIAL)
     }
 
     /// Whether the others lack the room to do without it, because their latency has grown to `round_trip`.
     /// The longer it rests, the more growth that takes.
     pub(super) fn is_needed(&self, round_trip: u64, allowed: u64) -> bool {
         let growth = round_trip.saturating_sub(self.round_trip);
-        let worth_a_failure = (self.rest / 20).min(allowed / 32);
+        // One that serves nothing adds no room. Its failures only keep the other calls from timing out.
+        let is_dead = self.run >= LONGEST_RUN;
+        let worth_a_failure =
+            if is_dead { allowed / 8 } else { (self.rest / 20).min(allowed / 32) };
         self.round_trip > 0 && growth > worth_a_failure.max(self.round_trip / 4)
     }
 
@@ -153,7 +157,7 @@ impl Health {
             if self.rest < SHORTEST_REST || self.round_trip == 0 {
                 self.round_trip = round_trip;
             }
-            self.results_at_rest = elsewhere.results;
+            self.attempts_at_rest = elsewhere.attempts;
             // Each failed trial that cannot be retried is a call lost, so there must be few of those.
             let has_lost_trial =
                 self.is_on_trial && !self.trial_was_safe && elsewhere.is_flawless();

@@ -13,6 +13,10 @@ const TOLERATED: f64 = 1.5;
 const SLOWEST: f64 = 32.0;
 /// The time in which an old latency fades by a factor of e, on a logarithmic scale.
 const FADE: u64 = 2 * SECOND;
+/// Each recent rate limit multiplies the cost by this, so that a few outweigh any advantage in latency.
+const THROTTLE_FACTOR: f64 = 8.0;
+/// The cost must stay finite.
+const MOST_THROTTLES: f64 = 100.0;
 /// The most attempts whose ages are watched.
 const WATCHED: usize = 16;
 /// One slow request does not make a replica hung. This many do, if nothing has overtaken them.
@@ -43,7 +47,7 @@ impl Usual {
     }
 
     /// After this long, an attempt that nothing has overtaken is stuck.
-    fn patience(self) -> Option<u64> {
+    pub(super) fn patience(self) -> Option<u64> {
         self.nanos().map(|usual| usual.saturating_mul(10).max(SECOND / 4))
     }
 }
@@ -75,8 +79,9 @@ impl Fading {
 #[derive(Debug)]
 pub(super) struct Load {
     in_flight: u32,
-    /// Failures, which stay in flight for as long as successes would have.
-    failures: Fading,
+    /// Attempts that ended without doing the work. They stay in flight for as long as that would have taken.
+    undone: Fading,
+    throttles: Fading,
     /// The logarithm of how many times the usual its recent successes have taken.
     slowness: Fading,
     /// Attempts in flight that no later one has overtaken, oldest first, with their routes' latencies.
@@ -88,7 +93,8 @@ impl Load {
     pub(super) fn new() -> Self {
         Self {
             in_flight: 0,
-            failures: Fading::ZERO,
+            undone: Fading::ZERO,
+            throttles: Fading::ZERO,
             slowness: Fading::ZERO,
             waiting: Vec::with_capacity(WATCHED),
             last_sent: Time(0),
@@ -99,10 +105,11 @@ impl Load {
         let oldest =
             self.waiting.first().map_or(1.0, |(sent, usual)| usual.ratio(now.since(*sent)));
         let latency = self.slowness.at(now).exp().max(oldest);
-        let penalty = (latency / TOLERATED).max(1.0).powi(4);
+        let penalty =
+            (latency / TOLERATED).max(1.0).powi(4) * THROTTLE_FACTOR.powf(self.throttles.at(now));
         // Of two that are otherwise equal, the one with an overdue attempt may be about to hang.
         let overdue = if oldest > 1.0 { 0.5 } else { 0.0 };
-        (f64::from(self.in_flight) + overdue + self.failures.at(now) + 1.0) * penalty
+        (f64::from(self.in_flight) + overdue + self.undone.at(now) + 1.0) * penalty
     }
 
     /// When it got its last attempt, if it has any in flight.
@@ -112,9 +119,13 @@ impl Load {
 
     /// Whether it has stopped answering. An attempt is `allowed` this many nanoseconds.
     pub(super) fn is_hung(&self, now: Time, allowed: u64) -> bool {
-        self.waiting.get(STUCK_TO_HANG - 1).is_some_and(|(sent, usual)| {
-            now.since(*sent) > usual.patience().unwrap_or(u64::MAX).min(allowed / 2)
-        })
+        self.is_stuck(now, |usual| Some(usual.patience().unwrap_or(u64::MAX).min(allowed / 2)))
+    }
+
+    /// Whether several attempts have outlasted the `patience` for their usual latency.
+    pub(super) fn is_stuck(&self, now: Time, patience: impl Fn(Usual) -> Option<u64>) -> bool {
+        let last = self.waiting.get(STUCK_TO_HANG - 1);
+        last.is_some_and(|(sent, usual)| patience(*usual).is_some_and(|it| now.since(*sent) > it))
     }
 
     /// Whether stuck attempts have kept all others away for so long that it may have recovered.
@@ -155,9 +166,20 @@ impl Load {
         self.slowness = Fading { value, since: now, lifetime: FADE };
     }
 
+    pub(super) fn throttled(&mut self, now: Time) {
+        let value = (self.throttles.at(now) + 1.0).min(MOST_THROTTLES);
+        self.throttles = Fading { value, since: now, lifetime: FADE };
+    }
+
+    /// A quick error of any kind must not make the replica look idle, or it would draw all the calls.
+    pub(super) fn did_no_work(&mut self, latency: u64, usual: Usual, now: Time) {
+        // The usual latency includes the grain, so an answer that takes that long costs nothing.
+        self.failed(latency.saturating_add(GRAIN as u64), usual, now);
+    }
+
     pub(super) fn failed(&mut self, latency: u64, usual: Usual, now: Time) {
         let lifetime = usual.nanos().unwrap_or(SECOND / 10).max(1);
         let saved = (1.0 - latency as f64 / lifetime as f64).max(0.0);
-        self.failures = Fading { value: self.failures.at(now) + saved, since: now, lifetime };
+        self.undone = Fading { value: self.undone.at(now) + saved, since: now, lifetime };
     }
 }

@@ -45,8 +45,8 @@ struct Situation {
     now: Time,
     safe_call_at: Time,
     replicas: u64,
-    /// How many results it has had, on all routes and on the attempt's own.
-    results: [u64; 2],
+    /// How many attempts it has sent, on all routes and on the attempt's own.
+    attempts: [u64; 2],
 }
 
 /// Names one replica, and none that has its id later.
@@ -72,6 +72,8 @@ pub(crate) struct Ended {
     pub(crate) sent: Time,
     /// `None` if the attempt says nothing about the replica.
     pub(crate) result: Option<Result<(), Fault>>,
+    /// The work was done. After a 404, for one, it was not, although that is no fault.
+    pub(crate) is_done: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -134,9 +136,9 @@ impl<T> Picker<T> {
         self.tiers[tier].slots.iter().flatten().map(|replica| &replica.item)
     }
 
-    fn results(&self, route: Route) -> [u64; 2] {
+    fn attempts(&self, route: Route) -> [u64; 2] {
         let add = |[all, own]: [u64; 2], tier: &Tier<T>| {
-            [all + tier.whole.share.results(), own + tier.route(route).share.results()]
+            [all + tier.whole.attempts, own + tier.route(route).attempts]
         };
         self.tiers.iter().fold([0; 2], add)
     }
@@ -159,8 +161,8 @@ impl<T> Picker<T> {
         let order = (first..first + count).map(|tier| tier % all);
 
         let replicas = self.tiers.iter().map(|tier| tier.members.len() as u64).sum();
-        let results = self.results(wanted.route);
-        let set = Situation { now, safe_call_at: self.safe_call_at, replicas, results };
+        let attempts = self.attempts(wanted.route);
+        let set = Situation { now, safe_call_at: self.safe_call_at, replicas, attempts };
         let mut best = None;
         for (preference, tier) in order.clone().enumerate() {
             let tier = &mut self.tiers[tier];
@@ -183,6 +185,7 @@ impl<T> Picker<T> {
         };
         let tier = &mut self.tiers[id.tier()];
         let usual = tier.usual(wanted.route);
+        tier.count_attempt(wanted.route);
         let replica = tier.slots[id.number()].as_mut()?;
         replica.sent(wanted, usual, &set);
         let reconnects = std::mem::take(&mut replica.wants_reconnect);
@@ -201,24 +204,26 @@ impl<T> Picker<T> {
     /// Learns from the end of an attempt, and says if the replica has begun or ended a rest.
     pub(crate) fn record(&mut self, key: Key, ended: &Ended, now: Time) -> Option<ChangeKind> {
         let route = ended.route;
+        let own = &self.tiers[key.id.tier()];
         let least_failing = |group: &dyn Fn(&Tier<T>) -> Group| {
             let others = self.tiers.iter().enumerate().filter(|(tier, _)| *tier != key.id.tier());
-            others.map(|(_, tier)| group(tier).failing(now)).fold(1.0, f64::min)
+            let answering = others.filter(|(_, tier)| !tier.is_hung(own.usual(route), now));
+            answering.map(|(_, tier)| group(tier).failing(&group(own), now)).fold(1.0, f64::min)
         };
         let in_other_tiers =
             [least_failing(&|tier| tier.whole), least_failing(&|tier| tier.route(route))];
 
-        let results = self.results(route);
+        let attempts = self.attempts(route);
 
         self.tiers[key.id.tier()].make_room_for(route);
         let Tier { slots, members, whole, routes } = &mut self.tiers[key.id.tier()];
         let replica = find(slots, key)?;
-        let Some(result) = ended.result else {
-            replica.proved_nothing(ended, now);
-            return None;
-        };
         let on_route = routes.entry(route).or_default();
         let usual = on_route.usual.or(whole.usual);
+        let Some(result) = ended.result else {
+            replica.proved_nothing(ended, usual, now);
+            return None;
+        };
         let before = (replica.whole.is_resting(), replica.is_resting_for(route));
         whole.share.add(&mut replica.whole.share, result.is_err());
         on_route.share.add(&mut replica.route_mut(route, now).share, result.is_err());
@@ -228,7 +233,7 @@ impl<T> Picker<T> {
             let elsewhere = |group: &Group, own, which: usize| Elsewhere {
                 in_tier: if members.len() > 1 { group.share.failing_without(own) } else { 1.0 },
                 in_other_tiers: in_other_tiers[which],
-                results: results[which],
+                attempts: attempts[which],
             };
             let elsewhere = [
                 elsewhere(whole, replica.whole.share, 0),
@@ -237,8 +242,8 @@ impl<T> Picker<T> {
             replica.failed(ended, fault, usual, elsewhere, now);
         } else {
             replica.succeeded(ended, usual, now);
-            whole.usual.add(now.since(ended.sent));
-            on_route.usual.add(now.since(ended.sent));
+            whole.answered(ended, now);
+            on_route.answered(ended, now);
         }
         match (before, (replica.whole.is_resting(), replica.is_resting_for(route))) {
             ((false, _), (true, _)) => Some(ChangeKind::Resting),

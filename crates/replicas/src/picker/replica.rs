@@ -13,7 +13,7 @@ const MAX_ROUTES: usize = 32;
 const WAIT_FOR_SAFE_CALL: u64 = SECOND / 2;
 /// A trial at a replica that has stopped answering may cost its caller a whole deadline, so only one
 /// call in this many is one.
-const RESULTS_PER_STUCK_TRIAL: u64 = 200;
+const CALLS_PER_STUCK_TRIAL: u64 = 200;
 /// This many failures in a row may be the fault of the connection and not of the address.
 const RUN_TO_RECONNECT: u32 = 3;
 /// The wait between two reconnections doubles from the first of these to the second.
@@ -46,8 +46,8 @@ pub(super) struct Replica<T> {
     routes: Vec<RouteHealth>,
     /// The route of the latest failure.
     failed_route: Route,
-    /// How many results the set had had when it was last sent an attempt.
-    results_at_send: u64,
+    /// How many attempts the set had sent when this replica got its last.
+    attempts_at_send: u64,
     /// When it last got new connections, and how long the next have to wait.
     reconnected: (Time, u64),
     pub(super) wants_reconnect: bool,
@@ -62,7 +62,7 @@ impl<T> Replica<T> {
             whole: ramps_from.map_or_else(Health::new, Health::ramping_from),
             routes: Vec::new(),
             failed_route: Route::default(),
-            results_at_send: 0,
+            attempts_at_send: 0,
             reconnected: (Time(0), 0),
             wants_reconnect: false,
         }
@@ -96,10 +96,10 @@ impl<T> Replica<T> {
     pub(super) fn rate(&self, wanted: &Wanted, set: &Situation, usual: Usual) -> (Standing, f64) {
         let (now, round_trip) = (set.now, usual.nanos().unwrap_or(0));
         let healths = [Some(&self.whole), self.health_of(wanted.route)];
-        let healths = healths.into_iter().zip(set.results).filter_map(|(it, n)| Some((it?, n)));
+        let healths = healths.into_iter().zip(set.attempts).filter_map(|(it, n)| Some((it?, n)));
         let (mut standing, mut cost) = (Standing::Usable, self.load.cost(now));
         let (mut is_trial, mut weight, mut run) = (false, 1.0f64, 0);
-        for (health, results) in healths.filter(|it| !it.0.is_needed(round_trip, wanted.allowed)) {
+        for (health, attempts) in healths.filter(|it| !it.0.is_needed(round_trip, wanted.allowed)) {
             weight = weight.min(health.weight(now));
             let Some(trial_at) = health.trial_at else { continue };
             (is_trial, run) = (true, run.max(health.run));
@@ -108,12 +108,12 @@ impl<T> Replica<T> {
                 && now < trial_at.min(set.safe_call_at).plus(WAIT_FOR_SAFE_CALL);
             if now < trial_at {
                 standing = Standing::Resting;
-            } else if awaits_safe_call || !health.has_missed_turns(results, set.replicas) {
+            } else if awaits_safe_call || !health.has_missed_turns(attempts, set.replicas) {
                 standing = standing.max(Standing::AwaitingTrial);
             }
         }
         is_trial |= self.load.is_due_a_trial(now)
-            && set.results[0].abs_diff(self.results_at_send) >= RESULTS_PER_STUCK_TRIAL;
+            && set.attempts[0].abs_diff(self.attempts_at_send) >= CALLS_PER_STUCK_TRIAL;
 
         if standing != Standing::Usable {
             cost *= f64::from(run) + 1.0;
@@ -132,9 +132,9 @@ impl<T> Replica<T> {
         &mut self,
         wanted: &Wanted,
         usual: Usual,
-        &Situation { now, results, .. }: &Situation,
+        &Situation { now, attempts, .. }: &Situation,
     ) {
-        self.results_at_send = results[0];
+        self.attempts_at_send = attempts[0];
         let round_trip = usual.nanos().unwrap_or(0);
         self.load.sent(now, usual);
         self.whole.sent(now, round_trip, wanted.is_safe());
@@ -144,7 +144,8 @@ impl<T> Replica<T> {
     }
 
     pub(super) fn succeeded(&mut self, ended: &Ended, usual: Usual, now: Time) {
-        self.load.succeeded(now.since(ended.sent), usual, now);
+        let learn = if ended.is_done { Load::succeeded } else { Load::did_no_work };
+        learn(&mut self.load, now.since(ended.sent), usual, now);
         self.route_mut(ended.route, now).succeeded(ended.sent, now);
         self.whole.succeeded(ended.sent, now);
     }
@@ -160,6 +161,9 @@ impl<T> Replica<T> {
     ) {
         let round_trip = usual.nanos().unwrap_or(0);
         self.load.failed(now.since(sent), usual, now);
+        if fault == Fault::Throttled {
+            self.load.throttled(now);
+        }
         self.route_mut(route, now).failed(sent, now, round_trip, on_route);
 
         // While only one route fails, the replica's other routes are no worse for it.
@@ -179,7 +183,8 @@ impl<T> Replica<T> {
         }
     }
 
-    pub(super) fn proved_nothing(&mut self, ended: &Ended, now: Time) {
+    pub(super) fn proved_nothing(&mut self, ended: &Ended, usual: Usual, now: Time) {
+        self.load.did_no_work(now.since(ended.sent), usual, now);
         self.whole.proved_nothing(ended.sent, now);
         self.route_mut(ended.route, now).proved_nothing(ended.sent, now);
     }

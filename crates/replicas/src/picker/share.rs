@@ -29,11 +29,6 @@ impl Share {
         }
     }
 
-    /// How many results the group has ever had.
-    pub(super) fn results(&self) -> u64 {
-        self.as_of
-    }
-
     /// The share of the group's results that were failures. It is 0 if there are none.
     pub(super) fn failing(&self) -> f64 {
         self.failing_without(Self::default())

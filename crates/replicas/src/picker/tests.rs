@@ -32,7 +32,7 @@ fn attempt(
     picker.release(key, now, None);
     picker.record(
         key,
-        &Ended { route: wanted.route, sent: now, result: Some(answer(number)) },
+        &Ended { route: wanted.route, sent: now, result: Some(answer(number)), is_done: true },
         now,
     );
     number
@@ -54,7 +54,11 @@ fn a_call_tries_six_different_replicas_even_if_all_rest() {
             wanted.tried.add(key.id);
             let result = Some(Err(Fault::Unreachable));
             picker.release(key, now, None);
-            picker.record(key, &Ended { route: wanted.route, sent: now, result }, now);
+            picker.record(
+                key,
+                &Ended { route: wanted.route, sent: now, result, is_done: false },
+                now,
+            );
         }
         assert!(picker.pick(&wanted, now).is_some());
     }
@@ -158,7 +162,12 @@ fn a_result_from_a_removed_replica_is_not_held_against_its_successor() {
     assert_eq!(picker.remove(0, |it| it.0 == number), [(number, key)]);
     picker.add(0, None, |successor| (9, successor));
     assert!(picker.items(0).any(|it| it.1.id == key.id));
-    let failure = Ended { route: Route::default(), sent: START, result: Some(Err(Fault::Failed)) };
+    let failure = Ended {
+        route: Route::default(),
+        sent: START,
+        result: Some(Err(Fault::Failed)),
+        is_done: false,
+    };
     assert_eq!(picker.record(key, &failure, START), None);
 }
 

@@ -10,7 +10,7 @@ use stormbreak_core::{ReplicaId, Route};
 use super::load::Usual;
 use super::replica::{Replica, Standing};
 use super::share::Share;
-use super::{SECOND, Situation, Wanted};
+use super::{Ended, SECOND, Situation, Wanted};
 
 /// Two would often draw only bad replicas. All would make every client choose the same one.
 const DRAWN: usize = 3;
@@ -18,24 +18,44 @@ const DRAWN: usize = 3;
 const MAX_ROUTES: usize = 1024;
 /// The failures of a tier that gets no calls count for a factor of e less after this long.
 const FORGOTTEN_AFTER: u64 = 10 * SECOND;
+/// The share of failures expected of a tier that has not been heard from. It is worth trying, but not
+/// known to be flawless.
+const DOUBT: f64 = 0.005;
 
 /// What a tier's replicas have done together, on one route or on all.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Group {
     pub(super) share: Share,
+    /// Of the answers that were no failures, those after which the work was not done.
+    undone: Share,
+    pub(super) attempts: u64,
     pub(super) usual: Usual,
     pub(super) heard_at: Time,
 }
 
 impl Default for Group {
     fn default() -> Self {
-        Self { share: Share::default(), usual: Usual::default(), heard_at: Time(0) }
+        let share = Share::default();
+        Self { share, undone: share, attempts: 0, usual: Usual::default(), heard_at: Time(0) }
     }
 }
 
 impl Group {
-    pub(super) fn failing(&self, now: Time) -> f64 {
-        self.share.failing() * (-(now.since(self.heard_at) as f64) / FORGOTTEN_AFTER as f64).exp()
+    /// Notes an answer that is no failure.
+    pub(super) fn answered(&mut self, ended: &Ended, now: Time) {
+        self.undone.add(&mut Share::default(), !ended.is_done);
+        if ended.is_done {
+            self.usual.add(now.since(ended.sent));
+        }
+    }
+
+    /// The share of the calls of `other` that would fail here. A tier that answers 401 to the calls that
+    /// `other` serves is of no more use than one that answers 500.
+    pub(super) fn failing(&self, other: &Self, now: Time) -> f64 {
+        let undone = self.undone.failing() - other.undone.failing();
+        let kept = (-(now.since(self.heard_at) as f64) / FORGOTTEN_AFTER as f64).exp();
+        let kept = if self.heard_at == Time(0) { 0.0 } else { kept };
+        self.share.failing().max(undone) * kept + DOUBT * (1.0 - kept)
     }
 }
 
@@ -83,6 +103,19 @@ impl<T> Tier<T> {
 
     pub(super) fn usual(&self, route: Route) -> Usual {
         self.route(route).usual.or(self.whole.usual)
+    }
+
+    /// Whether all of its replicas have stopped answering. A tier that has never answered is expected to
+    /// have the latency that is usual `elsewhere`.
+    pub(super) fn is_hung(&self, elsewhere: Usual, now: Time) -> bool {
+        let mut replicas = self.members.iter().filter_map(|id| self.slots[id.number()].as_ref());
+        replicas.all(|replica| replica.load.is_stuck(now, |usual| usual.or(elsewhere).patience()))
+    }
+
+    pub(super) fn count_attempt(&mut self, route: Route) {
+        self.make_room_for(route);
+        self.whole.attempts += 1;
+        self.routes.entry(route).or_default().attempts += 1;
     }
 
     pub(super) fn make_room_for(&mut self, route: Route) {
