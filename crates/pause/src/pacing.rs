@@ -30,7 +30,7 @@ use crate::{SharedPause, SharedPauseBuilder};
 /// | [`requests`](PacingBuilder::requests), [`cost`](PacingBuilder::cost) | Attempts are spaced evenly, at 98% of the quota, with bursts of at most a sixtieth of it. Each goes once those before it are paid for, so no call is too large. |
 /// | rate-limit headers | Attempts go at full speed until what the latest response said was left is used up, and then wait until it renews. |
 /// | a throttled attempt with a hint | The [pause](crate#what-starts-a-pause). |
-/// | any throttled attempt | The learned rate. It starts at what the dependency has just accepted, or at up to 30 a second if that is more. It is cut at most once in a round trip: by 10%, or after a hint by 1.5% to 20%. In between it rises, the more slowly the longer the dependency's pauses are. |
+/// | any throttled attempt | The learned rate. It starts at what the dependency has just accepted, or at up to 30 a second if that is more. It is cut at most once in a round trip: by 10%, or after a hint by 1.5% to 20%. In between it rises, whether or not it is used, the more slowly the longer the dependency's pauses are. |
 /// | throttling that goes on far below the rate that was being accepted | The rate is not its cause. The rate rises again, and that share of throttled attempts no longer cuts it. |
 ///
 /// Calls wait in order of arrival. One that is not patient fails at once with `ErrorKind::Paused` if its

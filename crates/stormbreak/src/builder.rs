@@ -157,7 +157,7 @@ impl DependencyBuilder {
     ///
     /// | a patient call that meets | does this |
     /// |---|---|
-    /// | a limit on attempts in flight, a pause or a quota | It waits, in order of arrival. Past 100,000 waiting calls it fails with `OverLimit`. |
+    /// | a limit on attempts in flight, a pause or a quota | It waits, in order of arrival. Past 100,000 waiting calls it fails with `OverLimit`. In the last tenth of its time it leaves its turn to the others, if it has under three times a success's latency left. |
     /// | an outage: ten different calls have failed in a row, or the breaker is open | It waits, unless its route has not failed. The waiting calls take turns as probes, at most three a second. |
     /// | a spent retry budget | It waits. Ten such retries a second are sent. |
     /// | a hint that is longer than `max_hint` | It waits, if that fits its deadline. |
@@ -166,6 +166,10 @@ impl DependencyBuilder {
     /// succeeding. So an item that always fails ends as usual among others, but alone it cannot be told
     /// from an outage, and is tried about once a second until its deadline. A throttled attempt does not
     /// count, unless pacing is on and the call has been throttled ten times among others' successes.
+    ///
+    /// Bad items can come to occupy every worker of a batch. So when nothing has succeeded for a few seconds,
+    /// a call that has failed twice among others' successes uses up an attempt all the same. That happens
+    /// once for each bad item that has been found, and at most ten times in one outage.
     ///
     /// Patience does not change which failures are worth retrying, or which requests are safe to repeat.
     pub fn patient(mut self) -> Self {

@@ -123,3 +123,17 @@ fn bad_setting_is_named() {
     let both = Dependency::builder("a").pacing(per_second(1)).shared_pause(SharedPause::default());
     assert_eq!(both.build().unwrap_err().setting(), "pacing");
 }
+
+#[tokio::test(start_paused = true)]
+async fn stray_throttling_does_not_hold_back_later_bursts() {
+    let backend =
+        Backend::new(|index| (50, if index % 250 == 5 { Outcome::throttled() } else { GOOD }));
+    let dependency = Dependency::builder("backend").deadline(ms(2000)).pacing(Pacing::default());
+    let client = dependency.build().unwrap().generic(SAFE).layer(backend);
+    for burst in 0..10 {
+        let results = join_all((0..200).map(|_| client.send(()))).await;
+        let done = results.iter().filter(|it| matches!(it, Ok(GOOD))).count();
+        assert!(done >= 198, "{done} in burst {burst}");
+        sleep(ms(30_000)).await;
+    }
+}

@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures_util::FutureExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt, stream};
 use http::Request;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -250,4 +250,45 @@ async fn threads_that_wait_and_leave_keep_to_the_limit_and_all_get_through() {
         assert!(result.unwrap_or(index % 3 == 0));
     }
     assert!(most.load(Ordering::Relaxed) <= 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn reader_of_a_stream_of_calls_does_not_wait_behind_them() {
+    let quota = Pacing::builder().requests(10, ms(1000)).build().unwrap();
+    let client = client(&patient().pacing(quota).build().unwrap(), &taking(50));
+    let mut items = stream::iter(0..50).map(|_| ending(&client)).buffer_unordered(16);
+    let start = Instant::now();
+    while let Some(item) = items.next().await {
+        assert_eq!((item, ending(&client).await), ((1, Final), (1, Final)));
+    }
+    assert!(start.elapsed() <= ms(25_000), "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn line_that_is_longer_than_the_deadline_still_gets_work_done() {
+    let dependency = patient().deadline(ms(5000)).max_in_flight(4).build().unwrap();
+    let (client, mut calls) = (client(&dependency, &taking(200)), Vec::new());
+    for _ in 0..1200 {
+        calls.push(tokio::spawn(client.clone().oneshot(())));
+        sleep(ms(25)).await;
+    }
+    let done = join_all(calls).await.iter().filter(|it| matches!(it, Ok(Ok(GOOD)))).count();
+    assert!(done >= 600, "{done}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_items_that_occupy_every_worker_do_not_stay_until_their_deadline() {
+    let (dependency, start) = (patient().deadline(ms(600_000)).build().unwrap(), Instant::now());
+    let job = |index: u32| {
+        // Two of them overlap.
+        let is_bad = [10, 30, 50, 54, 80].contains(&(index % 100));
+        let work = move || async move {
+            sleep(ms(if is_bad { 5 } else { 200 })).await;
+            if is_bad { Err(io::Error::other("bad item")) } else { Ok(()) }
+        };
+        dependency.run(work).retry_when(|_| true).into_future()
+    };
+    let results: Vec<_> = stream::iter(0..500).map(job).buffer_unordered(2).collect().await;
+    assert_eq!(results.iter().flatten().count(), 475);
+    assert!(start.elapsed() <= ms(120_000), "{:?}", start.elapsed());
 }

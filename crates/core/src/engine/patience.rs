@@ -6,6 +6,8 @@ use crate::time::Time;
 /// Under pacing few attempts are throttled. A call that has been this often, with other calls
 /// succeeding in between, is asking for something that the quota will never allow.
 const MOST_THROTTLES: u32 = 10;
+/// A call that has failed this often, with other calls succeeding in between, is taken for a bad item.
+const FAILURES_OF_BAD_ITEM: u32 = 3;
 
 /// What a patient call needs to know about the other calls to its dependency.
 pub trait OtherCalls {
@@ -19,6 +21,10 @@ pub trait OtherCalls {
     fn time_to_hear(&self) -> u64;
     /// The nanoseconds until a retry may go that the budget has refused, unless that is over `longest`.
     fn spare_retry(&self, now: Time, longest: u64) -> Option<u64>;
+    /// Hears of a call that keeps failing while others succeed.
+    fn note_bad_item(&self);
+    /// Whether to blame bad items, and not an outage, if nothing has succeeded for so many nanoseconds.
+    fn blames_bad_items(&self, silence: u64) -> bool;
     /// Whether a rate limit slows all calls down.
     fn are_paced(&self) -> bool;
 }
@@ -45,6 +51,7 @@ pub(super) struct Patience {
     failing: Streak,
     throttled: Streak,
     throttles_among_successes: u32,
+    failures_among_successes: u32,
 }
 
 /// When a call's first attempt was sent that no other call's success is known to have followed.
@@ -66,16 +73,26 @@ impl Patience {
         let is_throttled = end.rate_limited_for().is_some();
         let streak = if is_throttled { &mut self.throttled } else { &mut self.failing };
         let is_alone = streak.goes_on(others, end.sent_at());
-        let is_outage = others.note_failure(end, !is_alone, now);
+        let silence = streak.0.map_or(0, |began| now.since(began));
+        // Where most attempts fail at random, one short outage seems to follow another. Only the first is
+        // excused from its start, or each success would send all the waiting calls again.
+        let is_outage = others.note_failure(end, !is_alone, now) && (is_alone || self.excused == 0);
         self.excuse = if is_throttled {
             let is_paced = others.are_paced();
             self.throttles_among_successes += u32::from(is_paced && !is_alone);
             let is_excused = self.throttles_among_successes <= MOST_THROTTLES;
             is_excused.then_some(Excuse::Throttled { is_paced })
-        } else if is_outage {
-            Some(Excuse::Outage)
+        } else if !is_outage && !is_alone {
+            self.failures_among_successes = self.failures_among_successes.saturating_add(1);
+            if self.failures_among_successes == FAILURES_OF_BAD_ITEM {
+                others.note_bad_item();
+            }
+            None
+        } else if self.failures_among_successes > 1 && others.blames_bad_items(silence) {
+            // Once every worker of a batch holds a bad item, none is left to show that others succeed.
+            None
         } else {
-            is_alone.then_some(Excuse::NoSuccess)
+            Some(if is_outage { Excuse::Outage } else { Excuse::NoSuccess })
         };
         self.excused = self.excused.saturating_add(self.excuse.is_some().into());
     }

@@ -12,6 +12,9 @@ use crate::time::{Time, nanos};
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// In a long line they report less often: one attempt in this time, between them.
 const REPORT_GAP: Duration = Duration::from_millis(1);
+/// When the first is this late in asking for its turn, another attempt asks in its stead. A stream of calls
+/// is not polled while its reader makes a call of its own, which would otherwise wait behind them all.
+const GRACE: Duration = Duration::from_millis(50);
 
 /// Attempts that wait in order of arrival. Joining and leaving take O(log n), and wake at most one task.
 /// Clones share the line.
@@ -22,6 +25,8 @@ pub struct Line(Arc<Mutex<Places>>);
 struct Places {
     waiting: BTreeMap<Key, Entry>,
     joined: u64,
+    /// The attempt that last asked for its turn, and when the line is held up if none has asked again.
+    asking: Option<(Key, Time)>,
 }
 
 /// When the attempt arrived, and a number that orders those that arrived together.
@@ -68,7 +73,7 @@ impl Line {
 }
 
 impl Place {
-    /// The attempt's turn, which is `when_first` if nobody is ahead of it. `waker` is woken when it
+    /// The attempt's turn, which is `when_first` if nobody ahead of it is asking. `waker` is woken when it
     /// becomes the first, and by [`Line::wake_first`].
     pub fn turn(&self, waker: &Waker, now: Time, when_first: impl FnOnce() -> Turn) -> Turn {
         let mut places = self.line.lock();
@@ -81,16 +86,27 @@ impl Place {
             absent.push(first.remove());
         }
         let (is_first, has_new_first) = (places.starts_with(self.key), !absent.is_empty());
+        let stands_in =
+            places.asking.is_some_and(|(key, late_at)| key == self.key || late_at < now);
         drop((places, old, absent));
 
         if has_new_first && !is_first {
             self.line.wake_first();
         }
-        match if is_first { when_first() } else { Turn::WhenWoken } {
+        if !is_first && !stands_in {
+            // A newcomer reports sooner, because it may be the only one that is being polled.
+            return Turn::After(
+                Duration::from_nanos(now.since(self.key.0)).clamp(GRACE, report_in),
+            );
+        }
+        let turn = match when_first() {
             Turn::After(wait) => Turn::After(wait.min(report_in)),
             Turn::WhenWoken => Turn::After(report_in),
             turn => turn,
-        }
+        };
+        let asks_in = if let Turn::After(wait) = turn { wait } else { Duration::ZERO };
+        self.line.lock().asking = Some((self.key, now.plus(nanos(asks_in + GRACE))));
+        turn
     }
 }
 

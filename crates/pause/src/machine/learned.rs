@@ -6,7 +6,7 @@
 use stormbreak_core::control::Time;
 
 use super::background::Background;
-use super::known::Spacing;
+use super::known::{CATCH_UP, Spacing};
 use super::meter::Meter;
 use super::{SECOND, gap_at};
 
@@ -48,7 +48,8 @@ struct Curve {
     /// The share that the cut took off, or `None` for a first guess.
     cut: Option<f64>,
     stretch: f64,
-    /// How long it has been sending at this curve's rate. Idle time does not count.
+    /// How long it has been free to send at this curve's rate. Idle time counts, or one stray 429 would
+    /// hold back every later burst.
     age: f64,
 }
 
@@ -93,8 +94,11 @@ impl Learner {
         self.curve.map_or(0, |curve| gap_at(curve.rate()))
     }
 
-    /// Returns the time that the attempt takes.
-    pub(super) fn send(&mut self, now: Time) -> u64 {
+    /// Returns the time that the attempt takes. It could have been sent `unused` earlier.
+    pub(super) fn send(&mut self, unused: u64, now: Time) -> u64 {
+        if let Some(curve) = self.curve.as_mut().filter(|_| unused > CATCH_UP) {
+            curve.age += unused as f64 / SECOND;
+        }
         let gap = self.gap();
         self.accepted.add(1.0, now);
         self.background.count(1.0);

@@ -179,6 +179,7 @@ impl Machine {
     }
 
     fn send(&mut self, cost: u32, now: Time) -> Charge {
+        let unused = now.since(self.within_quota_at().max(self.resumes));
         self.sent += 1;
         if let Some(quota) = self.settings.requests {
             self.requests.take_with_burst(quota.time_for(1), quota.burst(), now);
@@ -187,7 +188,7 @@ impl Machine {
             self.cost.take_with_burst(quota.time_for(cost.into()), quota.burst(), now);
         }
         self.allowance.take(now);
-        let learned_gap = if self.settings.paces { self.learner.send(now) } else { 0 };
+        let learned_gap = if self.settings.paces { self.learner.send(unused, now) } else { 0 };
         Charge { number: self.sent, cost, learned_gap }
     }
 

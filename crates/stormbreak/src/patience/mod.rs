@@ -11,7 +11,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use stormbreak_core::control::{AfterBody, AttemptEnd, AttemptStart, Control, Time, Turn};
-use stormbreak_core::internal::{Line, OtherCalls, Place, Scopes, ask};
+use stormbreak_core::internal::{Line, OtherCalls, Place, Scopes, ask, deadline_exceeded};
 
 use crate::{ErrorKind, Rejection, Route};
 use outage::Outage;
@@ -74,6 +74,16 @@ impl Lines {
 
     fn waiting(&self) -> usize {
         self.held.count() + self.ordinary.count()
+    }
+
+    /// Whether a call should leave its turn to the others. In a line that is longer than the deadline, each
+    /// would otherwise be sent at its last moment, and time out.
+    fn is_too_late(&self, arrived: Time, attempt: &AttemptStart) -> bool {
+        let ends = attempt.may_wait_until();
+        let left = ends.since(attempt.now());
+        left < ends.since(arrived) / 10
+            && left < self.outage().time_to_succeed()
+            && self.waiting() > 1
     }
 
     fn outage(&self) -> MutexGuard<'_, Outage> {
@@ -161,6 +171,9 @@ impl<K: Control> Patient<K> {
         // It keeps a permit only while a control has it wait, and its place across hosts only for the limit.
         let (mut keeps_permit, mut waits_for_limit) = (false, false);
         let turn = place.turn(waker, now, || {
+            if !is_held && lines.is_too_late(arrived, attempt) {
+                return Turn::Never(deadline_exceeded(true));
+            }
             if let Some(due) = next_probe.filter(|due| *due > now) {
                 return Turn::After(Duration::from_nanos(due.since(now)).min(ASK_EVERY));
             }
@@ -258,6 +271,14 @@ impl<K: Control> OtherCalls for Patient<K> {
 
     fn spare_retry(&self, now: Time, longest: u64) -> Option<u64> {
         self.lines.as_ref()?.outage().spare_retry(now, longest)
+    }
+
+    fn note_bad_item(&self) {
+        self.lines.iter().for_each(|lines| lines.outage().note_bad_item());
+    }
+
+    fn blames_bad_items(&self, silence: u64) -> bool {
+        self.lines.as_ref().is_some_and(|lines| lines.outage().blames_bad_items(silence))
     }
 
     fn are_paced(&self) -> bool {

@@ -16,6 +16,10 @@ const SPARE_RETRY_GAP: u64 = 100 * MILLISECOND;
 
 /// The longest that a retry is put off to hear whether other calls succeed.
 const LONGEST_TO_HEAR: u64 = 1000 * MILLISECOND;
+/// Bad items are blamed once nothing has succeeded for this long, plus twice the time that a success takes.
+const SHORTEST_SILENCE: u64 = 2000 * MILLISECOND;
+/// The most failures that are blamed on bad items in one outage.
+const MOST_BAD_ITEMS: u32 = 10;
 
 #[derive(Debug, Default)]
 pub(super) struct Outage {
@@ -34,6 +38,8 @@ pub(super) struct Outage {
     /// About the longest that the latest failures took.
     failures_took: u64,
     next_spare_retry: u64,
+    /// Each bad item that was found lets one failure be blamed on another.
+    bad_items: u32,
 }
 
 impl Outage {
@@ -69,7 +75,24 @@ impl Outage {
     }
 
     pub(super) fn time_to_hear(&self) -> u64 {
-        self.success_took.saturating_mul(3).min(LONGEST_TO_HEAR)
+        self.time_to_succeed().min(LONGEST_TO_HEAR)
+    }
+
+    /// The time that an attempt should have left when it is sent.
+    pub(super) fn time_to_succeed(&self) -> u64 {
+        self.success_took.saturating_mul(3)
+    }
+
+    pub(super) fn note_bad_item(&mut self) {
+        self.bad_items = MOST_BAD_ITEMS.min(self.bad_items + 1);
+    }
+
+    pub(super) fn blames_bad_items(&mut self, silence: u64) -> bool {
+        let is_long =
+            silence >= SHORTEST_SILENCE.saturating_add(self.success_took.saturating_mul(2));
+        let blames = is_long && self.bad_items > 0;
+        self.bad_items -= u32::from(blames);
+        blames
     }
 
     pub(super) fn succeeded_since(&self, sent: Time) -> bool {
