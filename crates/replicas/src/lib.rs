@@ -62,8 +62,8 @@
 //! # Fallback tiers
 //!
 //! An attempt goes to the first tier that has an untried replica that is neither resting nor hung. Three
-//! failures in a row are also compared with the other tiers', so a whole tier can rest. A tier that is
-//! hung counts as failing there, and so does one that gives answers such as 401 or 404 more often. A
+//! failures in a row are also compared with the other tiers', so a whole tier can rest. A later tier that
+//! is hung counts as failing there, and so does any that gives answers such as 401 or 404 more often. A
 //! replica is hung when three attempts that nothing has overtaken are older than ten times the usual
 //! latency (at least 250 ms), or than half of the time that an attempt is allowed.
 //!

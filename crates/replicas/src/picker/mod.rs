@@ -207,7 +207,10 @@ impl<T> Picker<T> {
         let own = &self.tiers[key.id.tier()];
         let least_failing = |group: &dyn Fn(&Tier<T>) -> Group| {
             let others = self.tiers.iter().enumerate().filter(|(tier, _)| *tier != key.id.tier());
-            let answering = others.filter(|(_, tier)| !tier.is_hung(own.usual(route), now));
+            // An earlier tier that seems hung may only be slow, so it does not excuse a fallback's failures.
+            let answering = others.filter(|(number, tier)| {
+                *number < key.id.tier() || !tier.is_hung(own.usual(route), now)
+            });
             answering.map(|(_, tier)| group(tier).failing(&group(own), now)).fold(1.0, f64::min)
         };
         let in_other_tiers =
