@@ -46,7 +46,8 @@
 //!
 //! It lets go when nothing has been rejected and latency has been low for twice the allowed time. It
 //! also lets go when a cut to a fifth has not brought latency down, and then ignores the same evidence
-//! for 30 times the allowed time: the queue is someone else's, or there is none.
+//! for 30 times the allowed time: the queue is someone else's, or there is none. A cut that has worked
+//! before gets six times as long.
 //!
 //! The **fixed limit**, [`max_in_flight`](InFlightLimitBuilder::max_in_flight), always applies.
 //!

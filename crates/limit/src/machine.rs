@@ -336,8 +336,9 @@ impl Machine {
         }
         // Each round trip cuts by the same factor. The limit itself is too noisy in a small client.
         engaged.cut_to *= (target / share).min(1.0).powf((elapsed as f64 / self.latency).min(0.5));
-        // A cut that has worked before gets twice as long, since each client that lets go spoils the others'.
-        if engaged.cut_to > DEEP_CUT.powi(if worked_at.is_some() { 2 } else { 1 }) {
+        // A cut that has worked before gets far longer. With many clients, latency settles a little above
+        // the target, and each one that lets go spoils the cuts of the others.
+        if engaged.cut_to > DEEP_CUT.powi(if worked_at.is_some() { 6 } else { 1 }) {
             return None;
         }
         self.away = Some((engaged.reason, away_until));
