@@ -182,7 +182,10 @@ impl Detector {
             .or(is_flooded.then_some(pace))?;
 
         let patience = self.gave_up.map_or(allowed, |gave_up| gave_up.min(allowed));
-        let is_surge = has_surged || !self.knows_usual() || demand > SURGE * SURGE * pace;
+        // With a short deadline, a smaller excess already fills the callers' time.
+        let is_swamped =
+            demand > SURGE * SURGE * pace || recent < LONG / 2.0 && in_flight / pace > patience;
+        let is_surge = has_surged || !self.knows_usual() || is_swamped;
         let sign =
             Sign { wait: in_flight / pace, patience, latency: recent, is_surge, is_failing: false };
         let is_long = sign.wait > (LONG_SHARE * patience).min(LONG) && self.is_slow(recent);

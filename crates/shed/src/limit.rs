@@ -235,7 +235,7 @@ impl Limit {
             Phase::Start
                 if self.was_closed
                     && gain < self.pace.margin()
-                    && value / reading.pace() > long =>
+                    && value / reading.pace() > long.max(LONG) =>
             {
                 return Err(DoesNotPay);
             }
@@ -336,8 +336,11 @@ impl Limit {
         self.is_second_try = false;
         let wants_cut = self.was_raised || RAISE * self.latency() > self.long();
         self.was_raised = !(wants_cut && self.cut(reading));
-        if self.was_raised {
+        if self.was_raised && RAISE * SLOW * self.latency() < self.patience {
             self.raise();
+        } else if self.was_raised {
+            // The raise would make answers late.
+            self.set(self.value as f64, Phase::Hold);
         }
     }
 
