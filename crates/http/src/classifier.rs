@@ -89,7 +89,7 @@ type CustomOutcome = dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + 
 ///
 /// # Whether the work was done
 ///
-/// Only a 2xx says that the work was done. For the rest, the [`Blame`] is:
+/// Only a 2xx says that the work was done. For the rest, the [`Blame`](stormbreak_core::Blame) is:
 ///
 /// | result | blame |
 /// |---|---|
