@@ -78,14 +78,17 @@ pub async fn check<Serving, Client, Call>(
     let servers: Vec<_> = addresses.iter().map(|address| (*address, start(*address))).collect();
     let clients = KINDS.map(|kind| connect(addresses.clone(), kind));
 
+    let ended = Arc::new(Semaphore::new(0));
     let restart = async {
         let mut restarted = Vec::new();
         for (address, (stop, server)) in servers {
-            sleep(Duration::from_millis(700)).await;
+            // That is 700 ms of calls. A slow machine may still be connecting after that time.
+            ended.acquire_many(350).await.unwrap().forget();
             drop(stop);
             server.await.unwrap();
             sleep(Duration::from_millis(400)).await;
             restarted.push(start(address));
+            ended.forget_permits(usize::MAX);
         }
         sleep(Duration::from_millis(500)).await;
         restarted
@@ -98,7 +101,11 @@ pub async fn check<Serving, Client, Call>(
             ticks.tick().await;
             let place = places.clone().acquire_owned().await;
             let call = clients[calls.len() % 3](calls.len());
-            calls.push(tokio::spawn(call.inspect(|_| drop(place))));
+            let ended = ended.clone();
+            calls.push(tokio::spawn(call.inspect(move |_| {
+                drop(place);
+                ended.add_permits(1);
+            })));
         }
     };
     let _running = tokio::select! { restarted = restart => restarted, () = load => unreachable!() };
