@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stormbreak_core::BuildError;
 use stormbreak_core::internal::sync::{AtomicU64, Mutex, Ordering};
-use stormbreak_core::internal::{Allowance, Budget, Receipt, Tally, Time};
+use stormbreak_core::internal::{After, Allowance, Budget, Receipt, Tally, Time};
 
 use crate::RetryBudgetBuilder;
 use crate::floor::Floor;
@@ -38,10 +38,7 @@ pub(crate) struct Shared {
 /// What is known about a retry that is asked for.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Claim {
-    /// The failed attempt's work may still be queued in the server.
-    pub(crate) may_be_queued: bool,
-    /// The attempt met a rate limit that gave no hint.
-    pub(crate) is_rate_limited: bool,
+    pub(crate) after: After,
     /// Its host is [down](crate::hosts).
     pub(crate) is_down: bool,
     /// It may use only the first half of the budget.
@@ -128,7 +125,11 @@ impl Shared {
     pub(crate) fn decide(&self, now: Time, longest_delay: u64, claim: Claim) -> Option<Receipt> {
         let mut ledger = self.ledger.lock();
         self.catch_up(&mut ledger, now);
-        let needs_luck = claim.may_be_queued || claim.is_rate_limited && !ledger.reserve.is_full();
+        let needs_luck = match claim.after {
+            After::Timeout => true,
+            After::RateLimit => !ledger.reserve.is_full(),
+            After::Other => false,
+        };
         let has_floor = ledger.settings().has_raised_floor()
             || !claim.is_down
                 && self.floor.applies(&ledger.reserve, needs_luck, || ledger.is_lucky(now));
@@ -159,16 +160,8 @@ impl Allowance for Shared {
         self.calls.add();
     }
 
-    fn grant(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        self.decide(now, longest_delay, Claim::default())
-    }
-
-    fn grant_after_timeout(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        self.decide(now, longest_delay, Claim { may_be_queued: true, ..Claim::default() })
-    }
-
-    fn grant_after_rate_limit(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        self.decide(now, longest_delay, Claim { is_rate_limited: true, ..Claim::default() })
+    fn grant(&self, after: After, now: Time, longest_delay: u64) -> Option<Receipt> {
+        self.decide(now, longest_delay, Claim { after, ..Claim::default() })
     }
 
     #[inline]
@@ -207,7 +200,7 @@ impl tower::retry::budget::Budget for RetryBudget {
     }
 
     fn withdraw(&self) -> bool {
-        self.0.grant(Time::now(), 0).is_some()
+        self.0.grant(After::Other, Time::now(), 0).is_some()
     }
 }
 

@@ -7,7 +7,7 @@
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use stormbreak_core::internal::{Allowance, Budget, Receipt, Time};
+use stormbreak_core::internal::{After, Allowance, Budget, Receipt, Time};
 
 use crate::RetryBudget;
 use crate::handle::{Claim, Shared};
@@ -59,29 +59,15 @@ struct HostBudget {
     has_retried: bool,
 }
 
-impl HostBudget {
-    fn decide(&self, now: Time, longest_delay: u64, may_be_queued: bool) -> Option<Receipt> {
-        let is_down = self.shared.down_hosts.find(self.host).is_some();
-        let leaves_half = is_down || self.has_retried;
-        self.shared.decide(
-            now,
-            longest_delay,
-            Claim { may_be_queued, is_down, leaves_half, ..Claim::default() },
-        )
-    }
-}
-
 impl Allowance for HostBudget {
     fn count_call(&self, now: Time) {
         self.shared.count_call(now);
     }
 
-    fn grant(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        self.decide(now, longest_delay, false)
-    }
-
-    fn grant_after_timeout(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        self.decide(now, longest_delay, true)
+    fn grant(&self, after: After, now: Time, longest_delay: u64) -> Option<Receipt> {
+        let is_down = self.shared.down_hosts.find(self.host).is_some();
+        let leaves_half = is_down || self.has_retried;
+        self.shared.decide(now, longest_delay, Claim { after, is_down, leaves_half })
     }
 
     fn call_ended(&self, succeeded: bool) {

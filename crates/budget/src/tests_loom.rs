@@ -59,7 +59,9 @@ fn refund_that_races_a_grant_neither_loses_nor_mints_a_token() {
     loom::model(|| {
         let budget = one_for_one();
         budget.deposit();
-        let unsent = internal::Budget::from(budget.clone()).grant(Time::now(), 0).unwrap();
+        let unsent = internal::Budget::from(budget.clone())
+            .grant(internal::After::Other, Time::now(), 0)
+            .unwrap();
         let other = on_a_thread(&budget, RetryBudget::withdraw);
         drop(unsent);
         assert_eq!(usize::from(other()) + drain(&budget), 1);

@@ -6,6 +6,18 @@ use std::sync::Arc;
 
 use crate::time::Time;
 
+/// The kind of failure that a retry follows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum After {
+    /// A timeout elsewhere, such as a 504, whose work may still be queued.
+    Timeout,
+    /// A rate limit that gave no hint, which retries may keep in force.
+    RateLimit,
+    /// Any other failure. A hedge, which follows none, counts as this too.
+    #[default]
+    Other,
+}
+
 /// Something that grants retries.
 pub trait Allowance: Debug + RefUnwindSafe + Send + Sync {
     /// Counts one call, which earns a share of a retry.
@@ -13,17 +25,7 @@ pub trait Allowance: Debug + RefUnwindSafe + Send + Sync {
 
     /// Grants one retry, or refuses. The retry may be granted for a later time, at most
     /// `longest_delay` nanoseconds from `now`.
-    fn grant(&self, now: Time, longest_delay: u64) -> Option<Receipt>;
-
-    /// The same for a retry after a timeout elsewhere, such as a 504, whose work may still be queued.
-    fn grant_after_timeout(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        self.grant(now, longest_delay)
-    }
-
-    /// The same for a retry after a rate limit that gave no hint, which retries may keep in force.
-    fn grant_after_rate_limit(&self, now: Time, longest_delay: u64) -> Option<Receipt> {
-        self.grant(now, longest_delay)
-    }
+    fn grant(&self, after: After, now: Time, longest_delay: u64) -> Option<Receipt>;
 
     /// Hears that a call has succeeded, or that one which asked for a retry has failed anyway.
     fn call_ended(&self, _succeeded: bool) {}
@@ -57,20 +59,8 @@ pub struct Grant {
 
 impl Budget {
     /// Asks for one retry, which can be put off by at most `longest_delay` nanoseconds.
-    pub fn grant(self, now: Time, longest_delay: u64) -> Option<Grant> {
-        let receipt = self.0.grant(now, longest_delay)?;
-        Some(Grant { budget: self, receipt, sent: false })
-    }
-
-    /// See [`Allowance::grant_after_rate_limit`].
-    pub fn grant_after_rate_limit(self, now: Time, longest_delay: u64) -> Option<Grant> {
-        let receipt = self.0.grant_after_rate_limit(now, longest_delay)?;
-        Some(Grant { budget: self, receipt, sent: false })
-    }
-
-    /// See [`Allowance::grant_after_timeout`].
-    pub fn grant_after_timeout(self, now: Time, longest_delay: u64) -> Option<Grant> {
-        let receipt = self.0.grant_after_timeout(now, longest_delay)?;
+    pub fn grant(self, after: After, now: Time, longest_delay: u64) -> Option<Grant> {
+        let receipt = self.0.grant(after, now, longest_delay)?;
         Some(Grant { budget: self, receipt, sent: false })
     }
 }

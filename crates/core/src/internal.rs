@@ -2,7 +2,7 @@
 //! release, which is why those crates pin each other's exact version.
 
 pub use crate::attempt::{Attempt, Event, Terms};
-pub use crate::budget::{Allowance, Budget, Grant, Receipt};
+pub use crate::budget::{After, Allowance, Budget, Grant, Receipt};
 pub use crate::classify::RequestSummary;
 pub use crate::contain_panic::contain_panic;
 pub use crate::context::below::Below;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use stormbreak_core::internal::{Budget, Frame, Grant, Jitter, Time, ceiling};
+use stormbreak_core::internal::{After, Budget, Frame, Grant, Jitter, Time, ceiling};
 use stormbreak_core::{Blame, StopReason};
 
 use crate::streak::Streak;
@@ -43,7 +43,7 @@ impl Policy {
         if count == 1 {
             return Ok(None);
         }
-        let grant = self.budget.clone().grant(Time::now(), 0);
+        let grant = self.budget.clone().grant(After::Other, Time::now(), 0);
         let mut grant =
             grant.ok_or_else(|| self.hold(count - 1, 0, StopReason::Budget.as_str()))?;
         grant.set_sent(true);

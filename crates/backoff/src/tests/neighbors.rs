@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use stormbreak_core::StopReason::*;
 use stormbreak_core::context::Hop;
 use stormbreak_core::internal::{
-    Allowance, Budget, BudgetLink, Frame, Heard, Receipt, Striped, Time, Unsent, attempt_timed_out,
+    After, Allowance, Budget, BudgetLink, Frame, Heard, Receipt, Striped, Time, Unsent,
+    attempt_timed_out,
 };
 use stormbreak_core::{Error, ErrorKind, Rejection};
 use tower::service_fn;
@@ -19,7 +20,7 @@ struct Tokens(AtomicU32);
 impl Allowance for Tokens {
     fn count_call(&self, _now: Time) {}
 
-    fn grant(&self, _now: Time, _longest_delay: u64) -> Option<Receipt> {
+    fn grant(&self, _after: After, _now: Time, _longest_delay: u64) -> Option<Receipt> {
         let taken = self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
         taken.ok().map(|_| Receipt { slot: 0, cost: 0, delay: 0 })
     }

@@ -55,7 +55,11 @@ async fn delayed_retries_are_paid_for_before_the_bucket_refills_even_if_unused()
     drain(&budget);
     assert_eq!(grant_all(&budget, ms(100)).len(), 10);
     let retries = budget.snapshot().retries();
-    drop(internal::Budget::from(budget.clone()).grant(Time::now(), nanos(ms(500))).unwrap());
+    drop(
+        internal::Budget::from(budget.clone())
+            .grant(internal::After::Other, Time::now(), nanos(ms(500)))
+            .unwrap(),
+    );
     assert_eq!(budget.snapshot().retries(), retries);
     calls(&budget, 130);
     assert_eq!(drain(&budget), 2);

@@ -7,7 +7,7 @@ fn call_ended(budget: &RetryBudget, succeeded: bool) {
 }
 
 fn retries_a_timeout(budget: &RetryBudget) -> bool {
-    internal::Budget::from(budget.clone()).grant_after_timeout(Time::now(), 0).is_some()
+    internal::Budget::from(budget.clone()).grant(After::Timeout, Time::now(), 0).is_some()
 }
 
 #[tokio::test(start_paused = true)]
@@ -46,6 +46,26 @@ async fn timeout_gets_the_floor_in_a_new_client_and_later_with_the_ratios_probab
         granted += u32::from(retries_a_timeout(&budget));
     }
     assert!((160..=240).contains(&granted), "{granted}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn second_rate_limit_gets_the_floor_only_by_luck_with_or_without_a_host() {
+    for has_host in [false, true] {
+        let budget = RetryBudget::default();
+        call_ended(&budget, true);
+        let view = if has_host { budget.for_host(1, false) } else { budget.into() };
+        let retries = || {
+            let grant = view.clone().grant(After::RateLimit, Time::now(), 0);
+            grant.map(|mut grant| grant.set_sent(true)).is_some()
+        };
+        let mut seconds = 0;
+        for _ in 0..500 {
+            advance(ms(3_600_000)).await;
+            assert!(retries());
+            seconds += u32::from(retries());
+        }
+        assert!((25..=80).contains(&seconds), "{seconds}, with a host: {has_host}");
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::future::{Ready, ready};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll, Waker};
 
-use stormbreak_core::internal::{BudgetLink, Frame, Time};
+use stormbreak_core::internal::{After, BudgetLink, Frame, Time};
 use tower::retry::budget::Budget;
 use tower::retry::{Policy, RetryLayer};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
@@ -35,7 +35,9 @@ async fn loop_below_is_offered_the_budget_only_inside_the_call() {
     let service = RetryBudgetLayer::new(budget.clone()).layer(service_fn(|()| async {
         tokio::task::yield_now().await;
         match Frame::current().stack.budget {
-            BudgetLink::Lent(lent) => Clone::clone(&*lent).grant(Time::now(), 0).ok_or(()),
+            BudgetLink::Lent(lent) => {
+                Clone::clone(&*lent).grant(After::Other, Time::now(), 0).ok_or(())
+            }
             _ => Err(()),
         }
     }));

@@ -6,7 +6,7 @@ mod rules;
 
 use std::time::Duration;
 
-use stormbreak_core::internal::{self, Time, nanos};
+use stormbreak_core::internal::{self, After, Time, nanos};
 use tower::retry::budget::Budget;
 
 use crate::RetryBudget;
@@ -28,7 +28,7 @@ fn drain(budget: &RetryBudget) -> usize {
 fn grant_all(budget: &RetryBudget, longest_delay: Duration) -> Vec<Duration> {
     let grant_one = |_| {
         let budget = internal::Budget::from(budget.clone());
-        let mut grant = budget.grant(Time::now(), nanos(longest_delay))?;
+        let mut grant = budget.grant(After::Other, Time::now(), nanos(longest_delay))?;
         grant.set_sent(true);
         Some(Duration::from_nanos(grant.delay()))
     };

@@ -9,7 +9,7 @@ use super::{calls, drain, ms};
 use crate::RetryBudget;
 
 fn grant(budget: &RetryBudget) -> Option<Grant> {
-    internal::Budget::from(budget.clone()).grant(Time::now(), 0)
+    internal::Budget::from(budget.clone()).grant(internal::After::Other, Time::now(), 0)
 }
 
 #[tokio::test(start_paused = true)]

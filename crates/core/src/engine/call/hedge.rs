@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Call, Pinned};
 use crate::Replay;
 use crate::attempt::Attempt;
+use crate::budget::After;
 use crate::control::Control;
 use crate::decision::Decision;
 use crate::engine::policy::Policy;
@@ -57,7 +58,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             return None;
         }
         let request = replay.duplicate(self.saved.as_mut()?)?;
-        let grant = self.ask_budget(|budget| budget.grant(now, 0)).ok()?;
+        let grant = self.ask_budget(|budget| budget.grant(After::Other, now, 0)).ok()?;
         if !fails_over && !policy.hedger()?.take_hedge() {
             return None;
         }

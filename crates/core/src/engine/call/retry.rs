@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Call, Resumption, TIMER_TICK};
-use crate::budget::{Budget, Grant};
+use crate::budget::{After, Grant};
 use crate::control::AttemptEnd;
 use crate::decision::Decision;
 use crate::engine::patience::Excuse;
@@ -97,14 +97,14 @@ impl<P: Policy, Saved> Call<P, Saved> {
             if self.policy.retry_rules().resets_only { 0 } else { half_after(hint) };
         // A program that sets an attempt timeout wants the attempts that reach it to be retried.
         let may_be_queued = timed_out && !verdict.never_sent && !limit.is_nearly_over_at(now);
-        let ask = match (may_be_queued, verdict.is_bare_rate_limit()) {
-            (true, _) => Budget::grant_after_timeout,
-            (_, true) => Budget::grant_after_rate_limit,
-            _ => Budget::grant,
+        let after = match (may_be_queued, verdict.is_bare_rate_limit()) {
+            (true, _) => After::Timeout,
+            (_, true) => After::RateLimit,
+            _ => After::Other,
         };
         self.has_asked_for_retry |= !is_earned;
         let grant = if !is_earned && excuse.is_none_or(Excuse::needs_budget) {
-            self.ask_budget(|budget| ask(budget, now, longest_delay))
+            self.ask_budget(|budget| budget.grant(after, now, longest_delay))
         } else {
             Ok(None)
         };

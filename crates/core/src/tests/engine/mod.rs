@@ -94,7 +94,7 @@ struct Generous;
 impl Allowance for Generous {
     fn count_call(&self, _now: Time) {}
 
-    fn grant(&self, _now: Time, _longest_delay: u64) -> Option<Receipt> {
+    fn grant(&self, _after: After, _now: Time, _longest_delay: u64) -> Option<Receipt> {
         Some(Receipt { slot: 0, cost: 0, delay: 7 * MS })
     }
 
