@@ -22,7 +22,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use stormbreak::budget::Fleet;
 use stormbreak::http::{Http, InboundLayer};
-use stormbreak::replicas::Tier;
+use stormbreak::replicas::{Origin, Readdress, Tier};
 use stormbreak::{
     BoxError, Dependency, Hedging, Protected, Replicas, RetryBudget, SharedPause, ShedLayer,
 };
@@ -42,6 +42,9 @@ struct Args {
     /// A replica of the second tier, for the requests that no upstream can serve.
     #[arg(long, value_parser = http_url, num_args = 1..)]
     fallback: Vec<Arc<str>>,
+    /// The second tier accepts the first one's credentials, so callers' are passed on to it too.
+    #[arg(long)]
+    fallback_shares_credentials: bool,
     /// The time for a whole call.
     #[arg(long, default_value_t = 10_000)]
     deadline_ms: u64,
@@ -75,8 +78,14 @@ struct Upstream {
     client: Protected<Replicas<Replica, ToFallback>, Http>,
 }
 
-/// Changes a request that goes to the second tier.
-type ToFallback = fn(&mut Request);
+/// Takes the first tier's credentials out of a request that goes to the second, unless both share them.
+struct ToFallback(Option<Origin>);
+
+impl Readdress<Request> for ToFallback {
+    fn readdress(&self, request: &mut Request) {
+        self.0.iter().for_each(|origin| origin.readdress(request));
+    }
+}
 
 /// A client that puts one replica's URL before each request's path.
 #[derive(Clone)]
@@ -146,13 +155,13 @@ async fn main() -> Result<(), BoxError> {
 
     let urls = args.upstream.iter().chain(&args.fallback);
     let longest_url = urls.max_by_key(|url| url.len()).cloned().unwrap_or_default();
-    // The gateway has no credentials of its own, and its callers' are meant for both tiers. For another
-    // provider's tier, pass an `Origin`, which takes them out.
-    let unchanged: ToFallback = |_| {};
+    // Each replica puts its own host in place of this one.
+    let origin = Origin::new("http://fallback")?;
+    let to_fallback = ToFallback((!args.fallback_shares_credentials).then_some(origin));
     let fallback =
         (!args.fallback.is_empty()).then(|| Tier::fixed(args.fallback, Replica::connect));
     let replicas = Replicas::builder("upstream", Tier::fixed(args.upstream, Replica::connect))
-        .fallbacks(fallback.map(|tier| (tier, unchanged)));
+        .fallbacks(fallback.map(|tier| (tier, to_fallback)));
     let client = ServiceBuilder::new().layer(dependency.build()?.http()).service(replicas.build()?);
     let mut app = Router::new().fallback(proxy).with_state(Upstream { longest_url, client });
     if args.shed {

@@ -20,16 +20,20 @@
 //! The set never refuses an attempt. Whether the whole dependency is down is for the breaker to say.
 //!
 //! It draws three replicas at random that the call has not tried and that are not resting, and takes
-//! the cheapest. If there is none, it takes one that is resting, and failing that one that has been
-//! tried. A call remembers its last six replicas.
+//! the cheapest. If there is none, it goes back to one that has been tried and seems healthy: it is not
+//! slow, can be reached, and has not failed twice in a row. Next comes one that is resting, and last any
+//! other. A call remembers its last six replicas.
 //!
 //! A replica's cost is its attempts in flight, plus one. A quick answer that has not done the work, be it
 //! a 500 or a 404, counts as in flight for as long as a success would have been. Each recent rate limit
-//! multiplies the cost by 8. Once the replica's latency is 1.5 times the usual for the route,
-//! the cost grows with the fourth power of that latency. The latency is that of its recent successes, or
-//! the age of its oldest attempt that no later one has overtaken if that is more. So a hung replica is
-//! found without a timeout. An old latency fades within about 5 seconds. A replica whose attempts are
-//! stuck gets a trial after 5 seconds and 200 other calls.
+//! multiplies the cost by 8, and for a minute afterwards the replica gets no more than an even share.
+//!
+//! Once the replica's latency is 1.5 times the usual for the route, the cost grows with the fourth power
+//! of that latency. The latency is that of its recent successes, or the age of its oldest attempt that no
+//! later one has overtaken if that is more. So a hung replica is found without a timeout. An old latency
+//! fades within about 5 seconds. On a route where several replicas give only answers such as 302 or 404,
+//! those set the usual latency. A replica whose attempts are stuck gets a trial after 200 other calls and
+//! 5 seconds, or 6 if the trial is not safe to repeat.
 //!
 //! A set's state is behind one mutex, which each attempt takes briefly three times.
 //!
@@ -45,10 +49,15 @@
 //!
 //! A first rest lasts 100 ms, one round trip, or as long as the failure took, whichever is most. Then
 //! the replica gets one trial at a time, if possible a call that is safe to repeat. Each further rest
-//! is twice as long, up to 5 seconds, and 16 successes in a row halve it. While the others have no
-//! failures, a failed trial that was not safe to repeat is followed by the longest rest at once. A
-//! replica also misses at least four of its turns and ten calls, so a quiet client does not spend its
-//! calls on trials. A replica that returns or is new reaches its full share within 1.5 seconds.
+//! is twice as long, and 16 successes in a row halve it. No rest ends later than 5 seconds after the
+//! replica's last attempt. A replica also misses at least four of its turns and ten calls, so a quiet
+//! client does not spend its calls on trials. A replica that returns reaches its full share within
+//! 750 ms, and a new one within 1.5 seconds.
+//!
+//! A call that is not safe to repeat is lost if it is a trial that fails. So when the replica is most
+//! likely broken, such a call is a trial only 6 seconds after its last attempt. That is when the others
+//! have no failures, and it has failed a trial or had the tier's first failure in a minute and 100
+//! attempts. Refused connections and rate limits do not cause this.
 //!
 //! A rest is set aside while the others lack the room to do without the replica. That is when the usual
 //! latency has grown by a quarter, and also by a twentieth of the rest or a thirty-second of the time

@@ -33,3 +33,23 @@ async fn the_fallback_serves_only_what_the_upstream_cannot() {
         assert_eq!(second.attempts(), served_by_fallback);
     }
 }
+
+#[tokio::test]
+async fn the_fallback_gets_callers_credentials_only_if_it_shares_them() {
+    for flags in [&[][..], &["--fallback-shares-credentials"]] {
+        let (first, second) =
+            (Upstream::answering(&[503]).await, Upstream::answering(&[200]).await);
+        let fallback = second.url.clone() + "/b";
+        let gateway = gateway(&first.url, &[&["--fallback", &fallback], flags].concat());
+        let request = Request::get(format!("{}/items?key=color", gateway.url))
+            .header("authorization", "Bearer mine")
+            .header("accept", "text/plain");
+        assert_eq!(send(request, "").await.status(), 200);
+
+        let (at_first, at_second) = (&first.seen()[0].0, &second.seen()[0].0);
+        assert_eq!(at_first.headers["authorization"], "Bearer mine");
+        assert_eq!(at_second.headers.contains_key("authorization"), !flags.is_empty());
+        assert_eq!(at_second.headers["accept"], "text/plain");
+        assert_eq!(at_second.uri, "/b/items?key=color");
+    }
+}

@@ -175,11 +175,29 @@ fn credentials_are_known_however_their_names_are_written() {
 }
 
 #[test]
+fn a_key_in_the_query_is_taken_for_a_credential_only_if_it_looks_generated() {
+    let secret = "AIzaSyFake-Fake_x7Qm2LpZr0aBcDeFgHiJkLm 9f86d081884c7d659a2feaa0c55ad015 \
+                  3f2b8c1e-7a4d-4e9b-a1c6-0d5e8f7a2b94 q8Zr%2BmK3vT0%2FwYx1LbN%3D%3D";
+    let ordinary = "2 color user:17 a1b2c3 order-2024-000123 customerProfileSettings \
+                    photos%2F2024%2F07%2Fsummer.jpg 18446744073709551615 %";
+    let origin = Origin::new("https://backup.test").unwrap();
+    for (values, is_kept) in [(secret, false), (ordinary, true)] {
+        for (value, name) in values.split_whitespace().flat_map(|it| [(it, "key"), (it, "rowKey")])
+        {
+            let query = format!("{name}={value}");
+            let mut request = Request::get(format!("/?{query}")).body(()).unwrap();
+            origin.readdress(&mut request);
+            assert_eq!(request.uri().query(), is_kept.then_some(&*query), "{query}");
+        }
+    }
+}
+
+#[test]
 fn an_origin_takes_exceptions_and_changes_reqwests_requests_too() {
     let origin =
         Origin::new(" http://backup.test:81 ").unwrap().keep("Authorization").remove("Tenant");
     let client = reqwest::Client::new();
-    let request = client.get("https://orders.test/a%20b?tenant=1&key=2").bearer_auth("both");
+    let request = client.get("https://orders.test/a%20b?tenant=1&api_key=2").bearer_auth("both");
     let mut request = request.header("tenant", "1").build().unwrap();
     origin.readdress(&mut request);
     assert_eq!(request.url().as_str(), "http://backup.test:81/a%20b");

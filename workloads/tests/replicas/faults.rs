@@ -86,8 +86,14 @@ fn reads_find_the_three_good_replicas_of_ten() {
     at_least("seven of ten", runs(&most).iter().map(Run::success), 0.999);
 }
 
-/// Replicas with these numbers of workers, at `load` of their total capacity.
-fn queueing(workers: &[usize], load: f64, failing: f64) -> Cluster<impl Servers + use<>> {
+/// Replicas with these numbers of workers, at `load` of their total capacity. A share of their answers
+/// is `failing`, `from` a time on.
+fn queueing(
+    workers: &[usize],
+    load: f64,
+    failing: f64,
+    from: f64,
+) -> Cluster<impl Servers + use<>> {
     // The clock rounds each wait up to a millisecond, but the workers' own time is exact.
     let rate = load * workers.iter().sum::<usize>() as f64 / 0.02;
     let mut pools: Vec<_> = workers.iter().map(|&count| Workers::new(count)).collect();
@@ -96,26 +102,36 @@ fn queueing(workers: &[usize], load: f64, failing: f64) -> Cluster<impl Servers 
         Arrivals::poisson(rate, 30.0),
         move |visit: Visit, rng: &mut Rng| {
             let reply = pools[visit.replica].serve(visit.at, work(rng));
-            if visit.luck < failing { Reply { after: reply.after, ..ERROR } } else { reply }
+            if visit.luck < failing && visit.at >= from {
+                Reply { after: reply.after, ..ERROR }
+            } else {
+                reply
+            }
         },
     )
 }
 
 #[test]
 fn a_small_replica_gets_no_more_than_it_can_serve() {
-    let uneven = Cluster { deadline: 2.0, ..queueing(&[1, 4, 4, 4], 0.8, 0.0) };
+    let uneven = Cluster { deadline: 2.0, ..queueing(&[1, 4, 4, 4], 0.8, 0.0, 0.0) };
     println!("uneven, round robin: {:.3}", uneven.round_robin(0).success());
     at_least("uneven", runs(&uneven).iter().map(Run::success), 0.999);
 }
 
 #[test]
 fn random_failures_near_capacity_cost_no_successes_and_no_latency() {
-    let busy = Cluster { writes: true, ..queueing(&[2; 5], 0.85, 0.05) };
-    let pairs: Vec<_> = (0..5).map(|seed| (busy.protected(seed), busy.round_robin(seed))).collect();
-    let over_round_robin =
-        |figure: fn(&Run) -> f64| pairs.iter().map(move |(ours, bare)| figure(ours) / figure(bare));
-    at_least("5% everywhere, successes over round robin", over_round_robin(Run::success), 0.99);
-    at_most("5% everywhere, p99 over round robin", over_round_robin(Run::p99), 1.0);
+    // Failures that begin later rest a few replicas before they are known to be everywhere.
+    for (from, p99) in [(0.0, 1.0), (10.0, 1.15)] {
+        let busy = Cluster { writes: true, ..queueing(&[2; 5], 0.85, 0.05, from) };
+        let pairs: Vec<_> =
+            (0..5).map(|seed| (busy.protected(seed), busy.round_robin(seed))).collect();
+        let over_round_robin = |figure: fn(&Run) -> f64| {
+            pairs.iter().map(move |(ours, bare)| figure(ours) / figure(bare))
+        };
+        let what = |figure| format!("5% everywhere from {from} s, {figure} over round robin");
+        at_least(&what("successes"), over_round_robin(Run::success), 0.99);
+        at_most(&what("p99"), over_round_robin(Run::p99), p99);
+    }
 }
 
 #[test]
@@ -165,16 +181,59 @@ fn a_near_replica_that_dies_is_left_for_far_ones() {
 }
 
 #[test]
-fn the_quickest_replica_is_not_sent_far_more_than_its_quota() {
-    let mut buckets = [(10.0f64, 0.0f64); 3];
-    let runs = runs(&writes(move |visit: Visit, _: &mut Rng| {
-        let (tokens, filled_at) = &mut buckets[visit.replica];
-        (*tokens, *filled_at) = ((*tokens + 40.0 * (visit.at - *filled_at)).min(10.0), visit.at);
-        if *tokens < 1.0 {
-            return Reply { status: StatusCode::TOO_MANY_REQUESTS, after: 0.001 };
+fn replicas_with_a_quota_each_serve_as_much_as_in_round_robin() {
+    for quotas in [[40.0; 3], [35.0; 3], [20.0, 60.0, 60.0], [1000.0, 10.0, 1000.0]] {
+        let mut buckets = [(10.0f64, 0.0f64); 3];
+        let cluster = writes(move |Visit { replica, at, .. }, _: &mut Rng| {
+            let (tokens, filled_at) = &mut buckets[replica];
+            (*tokens, *filled_at) = ((*tokens + quotas[replica] * (at - *filled_at)).min(10.0), at);
+            if *tokens < 1.0 {
+                return Reply { status: StatusCode::TOO_MANY_REQUESTS, after: 0.001 };
+            }
+            *tokens -= 1.0;
+            Reply::ok([0.005, 0.05, 0.1][replica])
+        });
+        let ratio = |seed| cluster.protected(seed).success() / cluster.round_robin(seed).success();
+        at_least(&format!("quotas of {quotas:?}, over round robin"), (0..5).map(ratio), 0.99);
+    }
+}
+
+#[test]
+fn a_slow_or_hung_replica_is_avoided_where_every_answer_is_a_redirect_or_a_404() {
+    for (status, bad) in [(StatusCode::FOUND, 0.4), (StatusCode::NOT_FOUND, f64::INFINITY)] {
+        let runs = runs(&writes(move |visit: Visit, rng: &mut Rng| Reply {
+            status,
+            after: if visit.replica == 0 && visit.at > 2.0 { bad } else { work(rng) },
+        }));
+        let attempts = |run: &Run| run.share_of(0, 2.0..20.0) * run.record.attempts_in(2.0..20.0);
+        at_most(
+            &format!("only {status}, attempts at the bad one"),
+            runs.iter().map(attempts),
+            12.0,
+        );
+    }
+}
+
+/// A write is the only way to find out here, and each trial that fails is a write lost.
+#[test]
+fn a_fault_of_any_length_costs_a_write_in_six_seconds_and_is_over_seven_after_its_end() {
+    for (name, reply, to_notice) in [("500", ERROR, 1.0), ("hung", Reply::HANG, 2.0)] {
+        for (length, deadline) in
+            [(0.5, 2.0), (0.5, 10.0), (6.1, 2.0), (10.0, 2.0), (12.2, 10.0), (60.0, 2.0)]
+        {
+            let (fault, end) = (2.0..2.0 + length, 2.0 + length);
+            let servers = move |visit: Visit, _: &mut Rng| match visit.replica {
+                0 if fault.contains(&visit.at) => reply,
+                _ => Reply::ok(0.035),
+            };
+            let cluster = Cluster::new(3, Arrivals::even(100.0, end + 12.0), servers);
+            let run = Cluster { writes: true, deadline, ..cluster }.protected(0);
+            let (what, record) = (format!("{name} for {length} s"), &run.record);
+            let lost = record.calls_in(..) - record.successes_in(..);
+            at_most(&format!("{what}, writes lost"), [lost], to_notice + (length / 6.0).floor());
+            let seconds = (7..12).map(|second| end + f64::from(second));
+            let shares = seconds.map(|from| run.share_of(0, from..from + 1.0));
+            at_least(&format!("{what}, share afterwards"), shares, 0.25);
         }
-        *tokens -= 1.0;
-        Reply::ok([0.005, 0.05, 0.1][visit.replica])
-    }));
-    at_least("a quota for each", runs.iter().map(Run::success), 0.93);
+    }
 }

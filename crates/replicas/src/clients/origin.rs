@@ -9,21 +9,27 @@ use stormbreak_core::BuildError;
 
 use crate::Readdress;
 
-/// A header or a query parameter is a credential if a word of its name is one of these, or ends in `key`.
+/// A header or a query parameter is a credential if a word of its name is one of these.
 const SECRET_WORDS: [&str; 7] =
     ["assertion", "auth", "authentication", "authorization", "jwt", "session", "sig"];
 /// So it is if its name holds one of these anywhere, as `clientSecret` and `x-authtoken` do.
-const SECRET_PARTS: [&str; 11] = [
+const SECRET_PARTS: [&str; 17] = [
     "accesskey",
     "apikey",
+    "appkey",
     "authkey",
+    "clientkey",
+    "consumerkey",
     "cookie",
     "credential",
+    "licensekey",
     "passw",
+    "privatekey",
     "secret",
     "sessid",
     "sessionid",
     "signature",
+    "subscriptionkey",
     "token",
 ];
 /// A name that holds one of these is no credential. Taking it out would change the answer, or let a
@@ -48,8 +54,12 @@ const HARMLESS: [&str; 11] = [
 /// its credentials, and then gets the [headers](Self::header) that are set here.
 ///
 /// A credential is a header that is marked sensitive, or a header or query parameter whose name has a
-/// word such as `authorization`, `cookie`, `key`, `secret`, `session`, `signature` or `token`.
-/// Sort keys and page tokens are kept. Correct this for one name with [`keep`](Self::keep) or
+/// word such as `authorization`, `cookie`, `api-key`, `secret`, `session`, `signature` or `token`.
+/// Sort keys and page tokens are kept. Any other `key` is a credential in a header. In the query it is one
+/// if its value looks generated: it has 16 characters or more, and mixes letters with digits or capitals
+/// throughout. So `?key=user:17` is kept, and a hash or a UUID is not.
+///
+/// Correct this for one name with [`keep`](Self::keep) or
 /// [`remove`](Self::remove). The path and the body are not searched.
 ///
 /// An idempotency key is kept if its header's name has `idempotency`, `dedupe` or `request-id` in it.
@@ -93,7 +103,7 @@ impl Origin {
 
     /// Sets a header on each request to this tier, such as the tier's own `Authorization`.
     pub fn header(mut self, name: HeaderName, mut value: HeaderValue) -> Self {
-        value.set_sensitive(value.is_sensitive() || is_credential(name.as_str(), false));
+        value.set_sensitive(value.is_sensitive() || is_credential(name.as_str(), false, true));
         self.headers.insert(name, value);
         self
     }
@@ -110,14 +120,15 @@ impl Origin {
         self
     }
 
-    fn removes(&self, name: &str, is_sensitive: bool) -> bool {
+    fn removes(&self, name: &str, is_sensitive: bool, may_be_key: bool) -> bool {
         let exception = self.exceptions.iter().rfind(|(it, _)| it.eq_ignore_ascii_case(name));
-        exception.map_or_else(|| is_credential(name, is_sensitive), |&(_, removes)| removes)
+        exception
+            .map_or_else(|| is_credential(name, is_sensitive, may_be_key), |&(_, removes)| removes)
     }
 
     fn change_headers(&self, headers: &mut HeaderMap) {
         let is_removed = |(name, value): &(&HeaderName, &HeaderValue)| {
-            *name == HOST || self.removes(name.as_str(), value.is_sensitive())
+            *name == HOST || self.removes(name.as_str(), value.is_sensitive(), true)
         };
         let removed: Vec<_> = headers.iter().filter(is_removed).map(|it| it.0.clone()).collect();
         for name in removed {
@@ -134,7 +145,8 @@ impl Origin {
         let mut target = format!("{}{path}", self.prefix);
         let mut separator = '?';
         for pair in query.into_iter().flat_map(|query| query.split('&')) {
-            if !self.removes(pair.split('=').next().unwrap_or(pair), false) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            if !self.removes(name, false, looks_generated(value)) {
                 target.push(mem::replace(&mut separator, '&'));
                 target.push_str(pair);
             }
@@ -144,14 +156,34 @@ impl Origin {
     }
 }
 
-fn is_credential(name: &str, is_sensitive: bool) -> bool {
+/// Many things are called a key, so such a name counts only if its value `may_be_key`.
+fn is_credential(name: &str, is_sensitive: bool, may_be_key: bool) -> bool {
     let name = name.to_ascii_lowercase();
     let words = || name.split(|letter: char| !letter.is_ascii_alphanumeric());
     let joined: String = words().collect();
     let holds = |parts: &[&str]| parts.iter().any(|part| joined.contains(part));
-    let looks_secret = words().any(|word| SECRET_WORDS.contains(&word) || word.ends_with("key"))
+    let looks_secret = words()
+        .any(|word| SECRET_WORDS.contains(&word) || may_be_key && word.ends_with("key"))
         || holds(&SECRET_PARTS);
     (is_sensitive || looks_secret) && !holds(&HARMLESS)
+}
+
+/// Whether a query's `value` is long and keeps changing between kinds of character, as random ones do.
+fn looks_generated(value: &str) -> bool {
+    let changes_kind = |pair: &&[u8]| match **pair {
+        [b'a'..=b'z', b'A'..=b'Z'] => true,
+        [a, b] => {
+            a.is_ascii_alphanumeric()
+                && b.is_ascii_alphanumeric()
+                && a.is_ascii_digit() != b.is_ascii_digit()
+        }
+        _ => false,
+    };
+    // The two digits of an escape such as `%2F` are no part of the text.
+    let mut pieces = value.split('%');
+    let pieces = pieces.next().into_iter().chain(pieces.filter_map(|piece| piece.get(2..)));
+    let changes = pieces.flat_map(|piece| piece.as_bytes().windows(2)).filter(changes_kind);
+    value.len() >= 16 && changes.count() >= 4
 }
 
 impl<B> Readdress<Request<B>> for Origin {

@@ -1,9 +1,11 @@
 //! How busy and how slow a replica is.
 
+use std::f64::consts::E;
+
+use stormbreak_core::evidence::SECOND;
 use stormbreak_core::internal::Time;
 
-use super::SECOND;
-use super::health::LONGEST_REST;
+use super::health::longest_gap;
 
 /// Differences in latency that are smaller than this are noise.
 const GRAIN: f64 = 1e6;
@@ -17,6 +19,8 @@ const FADE: u64 = 2 * SECOND;
 const THROTTLE_FACTOR: f64 = 8.0;
 /// The cost must stay finite.
 const MOST_THROTTLES: f64 = 100.0;
+/// For this long after a rate limit, a replica gets no more than an even share, however quick it is.
+const QUOTA_REMEMBERED: u64 = 60 * SECOND;
 /// The most attempts whose ages are watched.
 const WATCHED: usize = 16;
 /// One slow request does not make a replica hung. This many do, if nothing has overtaken them.
@@ -29,7 +33,8 @@ pub(super) struct Usual(Option<f64>);
 impl Usual {
     pub(super) fn add(&mut self, latency: u64) {
         let latency = latency as f64 + GRAIN;
-        let moved = |usual: f64| usual * (latency / usual).min(4.0).powf(1.0 / 16.0);
+        // Each result moves it a sixteenth of the way. Four square roots are quicker than one power.
+        let moved = |usual: f64| usual * (latency / usual).min(4.0).sqrt().sqrt().sqrt().sqrt();
         self.0 = Some(self.0.map_or(latency, moved));
     }
 
@@ -76,9 +81,21 @@ impl Fading {
     }
 }
 
+/// Whether `time` is too long for an attempt, and long enough between two trials.
+fn outlasts_a_gap(time: u64, usual: Usual, is_safe: bool) -> bool {
+    usual.patience().is_some_and(|patience| time > patience.max(longest_gap(is_safe)))
+}
+
+/// The exponent is zero for a healthy replica, and `powf` takes its time over that too.
+fn power(base: f64, exponent: f64) -> f64 {
+    if exponent == 0.0 { 1.0 } else { base.powf(exponent) }
+}
+
 #[derive(Debug)]
 pub(super) struct Load {
     in_flight: u32,
+    /// How many of those were lost in a hang that is over, and when the attempt was sent that showed it.
+    lost: (u32, Time),
     /// Attempts that ended without doing the work. They stay in flight for as long as that would have taken.
     undone: Fading,
     throttles: Fading,
@@ -93,6 +110,7 @@ impl Load {
     pub(super) fn new() -> Self {
         Self {
             in_flight: 0,
+            lost: (0, Time(0)),
             undone: Fading::ZERO,
             throttles: Fading::ZERO,
             slowness: Fading::ZERO,
@@ -101,20 +119,37 @@ impl Load {
         }
     }
 
-    pub(super) fn cost(&self, now: Time) -> f64 {
+    /// How many times the usual its oldest attempt has taken, and its latency as a whole.
+    fn ratios(&self, now: Time) -> (f64, f64) {
         let oldest =
             self.waiting.first().map_or(1.0, |(sent, usual)| usual.ratio(now.since(*sent)));
-        let latency = self.slowness.at(now).exp().max(oldest);
+        (oldest, power(E, self.slowness.at(now)).max(oldest))
+    }
+
+    pub(super) fn is_slow(&self, now: Time) -> bool {
+        self.ratios(now).1 > TOLERATED
+    }
+
+    pub(super) fn has_quota(&self, now: Time) -> bool {
+        self.throttles.value > 0.0 && now.since(self.throttles.since) < QUOTA_REMEMBERED
+    }
+
+    pub(super) fn cost(&self, now: Time) -> f64 {
+        let (oldest, latency) = self.ratios(now);
         let penalty =
-            (latency / TOLERATED).max(1.0).powi(4) * THROTTLE_FACTOR.powf(self.throttles.at(now));
+            (latency / TOLERATED).max(1.0).powi(4) * power(THROTTLE_FACTOR, self.throttles.at(now));
         // Of two that are otherwise equal, the one with an overdue attempt may be about to hang.
         let overdue = if oldest > 1.0 { 0.5 } else { 0.0 };
-        (f64::from(self.in_flight) + overdue + self.undone.at(now) + 1.0) * penalty
+        (f64::from(self.at_work()) + overdue + self.undone.at(now) + 1.0) * penalty
     }
 
     /// When it got its last attempt, if it has any in flight.
     pub(super) fn busy_since(&self) -> Option<Time> {
-        (self.in_flight > 0).then_some(self.last_sent)
+        (self.at_work() > 0).then_some(self.last_sent)
+    }
+
+    fn at_work(&self) -> u32 {
+        self.in_flight.saturating_sub(self.lost.0)
     }
 
     /// Whether it has stopped answering. An attempt is `allowed` this many nanoseconds.
@@ -129,9 +164,9 @@ impl Load {
     }
 
     /// Whether stuck attempts have kept all others away for so long that it may have recovered.
-    pub(super) fn is_due_a_trial(&self, now: Time) -> bool {
-        let patience = self.waiting.first().and_then(|(_, usual)| usual.patience());
-        patience.is_some_and(|patience| now.since(self.last_sent) > patience.max(LONGEST_REST))
+    pub(super) fn is_due_a_trial(&self, is_safe: bool, now: Time) -> bool {
+        let silence = now.since(self.last_sent);
+        self.waiting.first().is_some_and(|(_, usual)| outlasts_a_gap(silence, *usual, is_safe))
     }
 
     pub(super) fn sent(&mut self, now: Time, usual: Usual) {
@@ -142,19 +177,32 @@ impl Load {
         }
     }
 
-    pub(super) fn answered(&mut self, sent: Time) {
+    fn ended(&mut self, sent: Time) {
         self.in_flight = self.in_flight.saturating_sub(1);
+        self.lost.0 = self.lost.0.saturating_sub((sent < self.lost.1).into());
+    }
+
+    pub(super) fn answered(&mut self, sent: Time) {
+        self.ended(sent);
+        let is_lost =
+            |(other, usual): &&(Time, Usual)| outlasts_a_gap(sent.since(*other), *usual, true);
+        if let count @ 1.. = self.waiting.iter().take_while(is_lost).count() {
+            self.lost = (self.lost.0.saturating_add(count as u32), sent);
+        }
         self.waiting.retain(|(other, _)| *other > sent);
     }
 
     pub(super) fn dropped(&mut self, sent: Time, now: Time) {
-        self.in_flight = self.in_flight.saturating_sub(1);
+        self.ended(sent);
         if let Some(place) = self.waiting.iter().position(|(other, _)| *other == sent) {
             let (_, usual) = self.waiting.remove(place);
-            // It would have taken at least this long.
-            if usual.ratio(now.since(sent)).ln() > self.slowness.at(now) {
-                self.succeeded(now.since(sent), usual, now);
-            }
+            self.would_take_at_least(now.since(sent), usual, now);
+        }
+    }
+
+    fn would_take_at_least(&mut self, latency: u64, usual: Usual, now: Time) {
+        if usual.ratio(latency).ln() > self.slowness.at(now) {
+            self.succeeded(latency, usual, now);
         }
     }
 
@@ -166,6 +214,10 @@ impl Load {
         self.slowness = Fading { value, since: now, lifetime: FADE };
     }
 
+    pub(super) fn forget_latency(&mut self) {
+        self.slowness = Fading::ZERO;
+    }
+
     pub(super) fn throttled(&mut self, now: Time) {
         let value = (self.throttles.at(now) + 1.0).min(MOST_THROTTLES);
         self.throttles = Fading { value, since: now, lifetime: FADE };
@@ -173,6 +225,7 @@ impl Load {
 
     /// A quick error of any kind must not make the replica look idle, or it would draw all the calls.
     pub(super) fn did_no_work(&mut self, latency: u64, usual: Usual, now: Time) {
+        self.would_take_at_least(latency, usual, now);
         // The usual latency includes the grain, so an answer that takes that long costs nothing.
         self.failed(latency.saturating_add(GRAIN as u64), usual, now);
     }

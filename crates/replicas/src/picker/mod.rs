@@ -18,7 +18,6 @@ use health::Elsewhere;
 use replica::Replica;
 use tier::{Group, Tier};
 
-const SECOND: u64 = 1_000_000_000;
 /// A call that has tried this many replicas has one resend left, which it keeps for the next tier.
 const TRIED_TO_LEAVE_TIER: usize = 5;
 
@@ -201,52 +200,62 @@ impl<T> Picker<T> {
         }
     }
 
+    /// The least share of failures in any tier but `tier`, on all routes and on `route`.
+    fn failing_in_other_tiers(&self, tier: usize, route: Route, now: Time) -> [f64; 2] {
+        let own = &self.tiers[tier];
+        let least_failing = |group: &dyn Fn(&Tier<T>) -> Group| {
+            let others = self.tiers.iter().enumerate().filter(|(number, _)| *number != tier);
+            // An earlier tier that seems hung may only be slow, so it does not excuse a fallback's failures.
+            let answering = others
+                .filter(|(number, other)| *number < tier || !other.is_hung(own.usual(route), now));
+            answering.map(|(_, other)| group(other).failing(&group(own), now)).fold(1.0, f64::min)
+        };
+        [least_failing(&|tier| tier.whole), least_failing(&|tier| tier.route(route))]
+    }
+
     /// Learns from the end of an attempt, and says if the replica has begun or ended a rest.
     pub(crate) fn record(&mut self, key: Key, ended: &Ended, now: Time) -> Option<ChangeKind> {
-        let route = ended.route;
-        let own = &self.tiers[key.id.tier()];
-        let least_failing = |group: &dyn Fn(&Tier<T>) -> Group| {
-            let others = self.tiers.iter().enumerate().filter(|(tier, _)| *tier != key.id.tier());
-            // An earlier tier that seems hung may only be slow, so it does not excuse a fallback's failures.
-            let answering = others.filter(|(number, tier)| {
-                *number < key.id.tier() || !tier.is_hung(own.usual(route), now)
-            });
-            answering.map(|(_, tier)| group(tier).failing(&group(own), now)).fold(1.0, f64::min)
-        };
-        let in_other_tiers =
-            [least_failing(&|tier| tier.whole), least_failing(&|tier| tier.route(route))];
+        let (route, tier) = (ended.route, key.id.tier());
+        let failure = ended.result.and_then(Result::err).map(|fault| {
+            let was_calm = self.tiers[tier].breaks_calm(now);
+            (fault, was_calm, self.failing_in_other_tiers(tier, route, now), self.attempts(route))
+        });
 
-        let attempts = self.attempts(route);
-
-        self.tiers[key.id.tier()].make_room_for(route);
-        let Tier { slots, members, whole, routes } = &mut self.tiers[key.id.tier()];
+        self.tiers[tier].make_room_for(route);
+        let Tier { slots, members, whole, routes, .. } = &mut self.tiers[tier];
         let replica = find(slots, key)?;
         let on_route = routes.entry(route).or_default();
-        let usual = on_route.usual.or(whole.usual);
         let Some(result) = ended.result else {
-            replica.proved_nothing(ended, usual, now);
+            replica.proved_nothing(ended, on_route.usual.or(whole.usual), now);
             return None;
         };
         let before = (replica.whole.is_resting(), replica.is_resting_for(route));
         whole.share.add(&mut replica.whole.share, result.is_err());
         on_route.share.add(&mut replica.route_mut(route, now).share, result.is_err());
-        (whole.heard_at, on_route.heard_at) = (now, now);
+        (whole.heard_at, on_route.heard_at) = (Some(now), Some(now));
 
-        if let Err(fault) = result {
+        let is_only_member = members.len() == 1;
+        if let Some((fault, was_calm, in_other_tiers, attempts)) = failure {
             let elsewhere = |group: &Group, own, which: usize| Elsewhere {
-                in_tier: if members.len() > 1 { group.share.failing_without(own) } else { 1.0 },
+                in_tier: if is_only_member { 1.0 } else { group.share.failing_without(own) },
                 in_other_tiers: in_other_tiers[which],
                 attempts: attempts[which],
+                was_calm,
             };
             let elsewhere = [
                 elsewhere(whole, replica.whole.share, 0),
                 elsewhere(on_route, replica.route_mut(route, now).share, 1),
             ];
-            replica.failed(ended, fault, usual, elsewhere, now);
+            replica.failed(ended, fault, on_route.usual.or(whole.usual), elsewhere, now);
         } else {
-            replica.succeeded(ended, usual, now);
-            whole.answered(ended, now);
-            on_route.answered(ended, now);
+            let [counts_for_whole, is_done] = [&mut *whole, &mut *on_route]
+                .map(|group| group.answered(key.id, is_only_member, ended.is_done));
+            replica.succeeded(&Ended { is_done, ..*ended }, on_route.usual.or(whole.usual), now);
+            for (group, counts) in [(whole, counts_for_whole), (on_route, is_done)] {
+                if counts {
+                    group.usual.add(now.since(ended.sent));
+                }
+            }
         }
         match (before, (replica.whole.is_resting(), replica.is_resting_for(route))) {
             ((false, _), (true, _)) => Some(ChangeKind::Resting),

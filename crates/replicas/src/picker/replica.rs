@@ -1,11 +1,12 @@
 //! All that is known of one replica.
 
 use stormbreak_core::Route;
+use stormbreak_core::evidence::SECOND;
 use stormbreak_core::internal::Time;
 
 use super::health::{Elsewhere, Health};
 use super::load::{Load, Usual};
-use super::{Ended, Fault, SECOND, Situation, Wanted};
+use super::{Ended, Fault, Situation, Wanted};
 
 /// The most routes of one replica that have a state of their own.
 const MAX_ROUTES: usize = 32;
@@ -14,6 +15,8 @@ const WAIT_FOR_SAFE_CALL: u64 = SECOND / 2;
 /// A trial at a replica that has stopped answering may cost its caller a whole deadline, so only one
 /// call in this many is one.
 const CALLS_PER_STUCK_TRIAL: u64 = 200;
+/// Multiplies the cost of a replica that has a quota and has had its turn. No latency outweighs it.
+const OUT_OF_TURN: f64 = 1e6;
 /// This many failures in a row may be the fault of the connection and not of the address.
 const RUN_TO_RECONNECT: u32 = 3;
 /// The wait between two reconnections doubles from the first of these to the second.
@@ -23,6 +26,8 @@ const RECONNECT_WAITS: (u64, u64) = (SECOND / 4, 30 * SECOND);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Standing {
     Usable,
+    /// The call has tried it, and nothing else speaks against it.
+    Tried,
     /// Its trial is due, and another call would make a better one.
     AwaitingTrial,
     Hung,
@@ -46,6 +51,7 @@ pub(super) struct Replica<T> {
     routes: Vec<RouteHealth>,
     /// The route of the latest failure.
     failed_route: Route,
+    was_unreachable: bool,
     /// How many attempts the set had sent when this replica got its last.
     attempts_at_send: u64,
     /// When it last got new connections, and how long the next have to wait.
@@ -62,6 +68,7 @@ impl<T> Replica<T> {
             whole: ramps_from.map_or_else(Health::new, Health::ramping_from),
             routes: Vec::new(),
             failed_route: Route::default(),
+            was_unreachable: false,
             attempts_at_send: 0,
             reconnected: (Time(0), 0),
             wants_reconnect: false,
@@ -92,8 +99,21 @@ impl<T> Replica<T> {
         &mut self.routes[place].health
     }
 
-    /// Its standing for an attempt, and its cost beside others of that standing.
-    pub(super) fn rate(&self, wanted: &Wanted, set: &Situation, usual: Usual) -> (Standing, f64) {
+    /// Whether a call that has tried it was merely unlucky, as far as can be told.
+    pub(super) fn deserves_another_try(&self, route: Route, now: Time) -> bool {
+        let run = self.health_of(route).map_or(0, |it| it.run).max(self.whole.run);
+        run <= u32::from(!self.was_unreachable) && !self.load.is_slow(now)
+    }
+
+    /// Its standing for an attempt, and its cost beside others of that standing. Its tier has so many
+    /// `members`.
+    pub(super) fn rate(
+        &self,
+        wanted: &Wanted,
+        set: &Situation,
+        usual: Usual,
+        members: usize,
+    ) -> (Standing, f64) {
         let (now, round_trip) = (set.now, usual.nanos().unwrap_or(0));
         let healths = [Some(&self.whole), self.health_of(wanted.route)];
         let healths = healths.into_iter().zip(set.attempts).filter_map(|(it, n)| Some((it?, n)));
@@ -101,7 +121,7 @@ impl<T> Replica<T> {
         let (mut is_trial, mut weight, mut run) = (false, 1.0f64, 0);
         for (health, attempts) in healths.filter(|it| !it.0.is_needed(round_trip, wanted.allowed)) {
             weight = weight.min(health.weight(now));
-            let Some(trial_at) = health.trial_at else { continue };
+            let Some(trial_at) = health.trial_at(wanted.is_safe()) else { continue };
             (is_trial, run) = (true, run.max(health.run));
             let awaits_safe_call = self.whole.is_resting()
                 && !wanted.is_safe()
@@ -112,8 +132,12 @@ impl<T> Replica<T> {
                 standing = standing.max(Standing::AwaitingTrial);
             }
         }
-        is_trial |= self.load.is_due_a_trial(now)
-            && set.attempts[0].abs_diff(self.attempts_at_send) >= CALLS_PER_STUCK_TRIAL;
+        let passed_over = set.attempts[0].abs_diff(self.attempts_at_send);
+        is_trial |=
+            passed_over >= CALLS_PER_STUCK_TRIAL && self.load.is_due_a_trial(wanted.is_safe(), now);
+        if passed_over < members as u64 && self.load.has_quota(now) {
+            cost *= OUT_OF_TURN;
+        }
 
         if standing != Standing::Usable {
             cost *= f64::from(run) + 1.0;
@@ -144,6 +168,9 @@ impl<T> Replica<T> {
     }
 
     pub(super) fn succeeded(&mut self, ended: &Ended, usual: Usual, now: Time) {
+        if self.whole.was_away(ended.sent) {
+            self.load.forget_latency();
+        }
         let learn = if ended.is_done { Load::succeeded } else { Load::did_no_work };
         learn(&mut self.load, now.since(ended.sent), usual, now);
         self.route_mut(ended.route, now).succeeded(ended.sent, now);
@@ -164,7 +191,7 @@ impl<T> Replica<T> {
         if fault == Fault::Throttled {
             self.load.throttled(now);
         }
-        self.route_mut(route, now).failed(sent, now, round_trip, on_route);
+        self.route_mut(route, now).failed(fault, sent, now, round_trip, on_route);
 
         // While only one route fails, the replica's other routes are no worse for it.
         let is_widespread = fault == Fault::Unreachable
@@ -173,8 +200,8 @@ impl<T> Replica<T> {
         if !is_widespread {
             elsewhere = Elsewhere { in_tier: 1.0, in_other_tiers: 1.0, ..elsewhere };
         }
-        self.failed_route = route;
-        self.whole.failed(sent, now, round_trip, elsewhere);
+        (self.failed_route, self.was_unreachable) = (route, fault == Fault::Unreachable);
+        self.whole.failed(fault, sent, now, round_trip, elsewhere);
 
         let ((last, wait), (shortest, longest)) = (self.reconnected, RECONNECT_WAITS);
         if fault == Fault::Failed && self.whole.run >= RUN_TO_RECONNECT && sent >= last.plus(wait) {

@@ -1,7 +1,8 @@
+use stormbreak_core::evidence::{MILLISECOND, SECOND};
+
 use super::*;
 
 const START: Time = Time(1000 * SECOND);
-const MILLISECOND: u64 = SECOND / 1000;
 
 /// Replicas whose items are their numbers, counted through all tiers, and their keys.
 fn picker(tiers: &[usize]) -> Picker<(usize, Key)> {
@@ -67,6 +68,9 @@ fn a_call_tries_six_different_replicas_even_if_all_rest() {
 /// The milliseconds between the attempts that a failing replica gets, of one in each millisecond.
 fn rests(wanted: Wanted) -> Vec<u64> {
     let mut picker = picker(&[3]);
+    for _ in 0..200 {
+        attempt(&mut picker, wanted, START, |_| Ok(()));
+    }
     let mut goes_to_bad = |ms: &u64| {
         attempt(&mut picker, wanted, START.plus(ms * MILLISECOND), only(0, Fault::Failed)) == 0
     };
@@ -80,8 +84,51 @@ fn rests_double_from_a_tenth_of_a_second_to_five() {
 }
 
 #[test]
-fn a_trial_that_loses_a_write_is_followed_by_the_longest_rest() {
-    assert_eq!(rests(Wanted { repeat: Repeat::Never, ..read() }), [100, 5000, 5000, 5000]);
+fn one_write_in_six_seconds_is_spent_on_a_trial() {
+    assert_eq!(rests(Wanted { repeat: Repeat::Never, ..read() }), [6000, 6000]);
+}
+
+#[test]
+fn a_few_reads_a_second_spare_writes_from_being_trials() {
+    let mut picker = picker(&[3]);
+    let write = Wanted { repeat: Repeat::Never, route: Route::named("write"), ..read() };
+    let lost = (0..60_000).map(|tick| tick * 10).filter(|ms| {
+        let (is_read, now) = (ms % 300 == 0, START.plus(ms * MILLISECOND));
+        let wanted = if is_read { read() } else { write };
+        attempt(&mut picker, wanted, now, only(0, Fault::Failed)) == 0 && !is_read
+    });
+    let lost: Vec<_> = lost.collect();
+    assert!(lost.iter().all(|ms| *ms < 2000), "{lost:?}");
+}
+
+#[test]
+fn failures_that_come_now_and_then_rest_a_replica_only_briefly() {
+    let (mut picker, write) = (picker(&[3]), Wanted { repeat: Repeat::Never, ..read() });
+    let mut counts = [0; 3];
+    for ms in 0..60_000 {
+        let answer = |_| if ms % 8000 == 0 { Err(Fault::Failed) } else { Ok(()) };
+        let replica = attempt(&mut picker, write, START.plus(ms * MILLISECOND), answer);
+        if ms >= 8000 {
+            counts[replica] += 1;
+        }
+        if ms % 2000 == 1999 && ms > 8000 {
+            assert!(std::mem::take(&mut counts).iter().all(|count| *count > 400), "at {ms} ms");
+        }
+    }
+}
+
+#[test]
+fn a_retry_prefers_the_healthy_replica_that_it_has_tried_to_one_that_is_failing() {
+    for (fault, next) in [(Fault::Failed, 1), (Fault::Unreachable, 0)] {
+        let mut picker = picker(&[2]);
+        for ms in 0..100 {
+            attempt(&mut picker, read(), START.plus(ms * 10 * MILLISECOND), only(0, Fault::Failed));
+        }
+        let (mut retry, now) = (read(), START.plus(SECOND));
+        assert_eq!(attempt(&mut picker, retry, now, |_| Err(fault)), 1);
+        retry.tried.add(ReplicaId::new(0, 1));
+        assert_eq!(picker.pick(&retry, now).unwrap().item.0, next, "{fault:?}");
+    }
 }
 
 #[test]
