@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut headers = stormbreak_fuzz::headers(data, NAMES);
     let received = Signals::take(&mut headers);
     assert!(headers.keys().all(|name| name == "content-type"));
-    stamp(&mut headers, received.timeout, received.retry_attempt);
+    stamp(&mut headers, received.is_grpc, received.timeout, received.retry_attempt);
     let passed_on = Signals::read(&headers);
     assert_eq!(passed_on.timeout.is_some(), received.timeout.is_some());
     assert!(passed_on.timeout <= received.timeout);

@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use stormbreak_core::internal::{
-    BodyTerms, Call, Frame, Origin, OwnError, OwnFrame, Time, TimeLimit, Verdict, annotate_any,
+    BodyTerms, Frame, Origin, OwnError, OwnFrame, Time, TimeLimit, Verdict, annotate_any,
     classify_result, poll_cooperate,
 };
 use stormbreak_core::{Cause, Classify, Rejection, Replay, Report};
@@ -57,11 +57,16 @@ where
             let deadline = frame.inherited.deadline;
             let must_end_itself = deadline != Time::NEVER && deadline < frame.stack.timer_at;
             let placement = Placement { is_joined, keeps_results: must_end_itself };
-            let call = Call::new(policy, |_, _| false);
-            this.driver.as_mut().start(replay, call, placement, |call, request| {
-                let options = replay.overrides(request).into();
-                call.start(replay, request, &options, &mut frame, Time::now());
-            });
+            this.driver.as_mut().start(
+                replay,
+                || policy,
+                |call, request| {
+                    let options = replay.overrides(request).into();
+                    call.join(&mut frame.stack);
+                    call.start(replay, request, &options, (&*frame).into(), Time::now());
+                    placement
+                },
+            );
         }
         this.driver.poll(this.classifier, cx)
     }
@@ -108,9 +113,9 @@ where
         _policy: &InStack,
         mut result: Result<Res, E>,
         report: Report,
-        body: BodyTerms,
+        body: &mut BodyTerms,
     ) -> Result<Res, E> {
-        if let (Ok(response), Some(late)) = (&mut result, body.late) {
+        if let (Ok(response), Some(late)) = (&mut result, body.late.take()) {
             self.0.watch(response, late);
         }
         self.0.annotate(&mut result, report);

@@ -165,17 +165,24 @@ impl Circuit {
 
     #[inline]
     fn show_success(&self, ticket: Ticket, end: &AttemptEnd) {
+        let sent = end.sent_at().0;
+        let is_needed =
+            ticket.is_awaited() || sent >= self.wants_successes_from.load(Ordering::Relaxed);
+        if is_needed || sent.abs_diff(self.last_sample.load(Ordering::Relaxed)) >= SAMPLE_GAP {
+            self.succeeded(ticket, end, is_needed);
+        }
+    }
+
+    #[cold]
+    fn succeeded(&self, ticket: Ticket, end: &AttemptEnd, is_needed: bool) {
         let sent = end.sent_at();
-        let machine =
-            if ticket.is_awaited() || sent.0 >= self.wants_successes_from.load(Ordering::Relaxed) {
-                Some(self.machine.lock())
-            } else if sent.0.abs_diff(self.last_sample.load(Ordering::Relaxed)) >= SAMPLE_GAP {
-                self.last_sample.store(sent.0, Ordering::Relaxed);
-                // If another thread holds the lock, a later success will do as well.
-                self.machine.try_lock()
-            } else {
-                None
-            };
+        let machine = if is_needed {
+            Some(self.machine.lock())
+        } else {
+            self.last_sample.store(sent.0, Ordering::Relaxed);
+            // If another thread holds the lock, a later success will do as well.
+            self.machine.try_lock()
+        };
         if let Some(machine) = machine {
             let attempt = Ended { ticket, sent, used_its_time: false };
             self.change(machine, |machine, now| machine.succeeded(&attempt, end.route(), now));
@@ -193,6 +200,7 @@ impl Circuit {
     }
 
     /// Takes back a ticket whose attempt was not sent, or said nothing about the dependency's health.
+    #[cold]
     pub(crate) fn release(&self, ticket: Ticket) {
         if ticket.is_awaited() {
             self.update(|machine, now| machine.ended_neutral(ticket, now));

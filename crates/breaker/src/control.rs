@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use stormbreak_core::control::{AfterBody, AttemptEnd, AttemptStart, Control, Health, Turn};
 use stormbreak_core::evidence::Waiter;
-use stormbreak_core::internal::{Local, Striped, Verdict};
+use stormbreak_core::internal::{Local, Rare, Striped, Verdict};
 use stormbreak_core::{Rejection, Route};
 
 use crate::attempt::Ticket;
@@ -37,7 +37,7 @@ impl Share for Local<Circuit> {
 #[derive(Debug, Default)]
 pub struct Permit {
     ticket: Option<Ticket>,
-    waiter: Option<Waiter>,
+    waiter: Rare<Waiter>,
 }
 
 impl<P: Deref<Target = Circuit> + Share> Control for BreakerControl<P> {
@@ -57,7 +57,9 @@ impl<P: Deref<Target = Circuit> + Share> Control for BreakerControl<P> {
             match self.0.admit(attempt, &mut permit.waiter) {
                 // A worker that probes keeps its place, which it will need again if the probe fails.
                 Ok(ticket) => {
-                    permit.waiter.take_if(|_| !ticket.is_probe);
+                    if !ticket.is_probe {
+                        permit.waiter.clear();
+                    }
                     permit.ticket = Some(ticket);
                 }
                 Err(turn) => return turn,

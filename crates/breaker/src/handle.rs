@@ -120,7 +120,12 @@ impl CircuitBreaker {
     /// returns a new breaker that is not kept.
     #[must_use]
     pub fn scope(&self, name: &str) -> Self {
-        let Some(family) = &self.family else { return self.clone() };
+        Self { circuit: self.circuit_of(name), family: None }
+    }
+
+    #[doc(hidden)]
+    pub fn circuit_of(&self, scope: &str) -> Striped<Circuit> {
+        let Some(family) = &self.family else { return self.circuit.clone() };
         let create = |name| {
             let mut machine =
                 Machine::new(*family.settings.lock(), family.jitter.clone(), Time::now());
@@ -129,8 +134,7 @@ impl CircuitBreaker {
             }
             Circuit::new(machine, self.circuit.listeners.clone(), Some(name))
         };
-        let circuit = family.scopes.get(name, create, |circuit| circuit.is_forgettable());
-        Self { circuit, family: None }
+        family.scopes.get(scope, create, |circuit| circuit.is_forgettable())
     }
 
     #[doc(hidden)]

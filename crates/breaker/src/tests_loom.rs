@@ -21,7 +21,8 @@ fn hair_trigger() -> CircuitBreakerBuilder {
 }
 
 fn admit(breaker: &CircuitBreaker) -> Option<Ticket> {
-    let attempt = AttemptStart::new(TimeLimit::call(Time::now(), 1), &Frame::EMPTY, false);
+    let frame = Frame { limit: TimeLimit::call(Time::now(), 1), ..Frame::EMPTY };
+    let attempt = AttemptStart::new(&frame);
     breaker.circuit().admit(&attempt, &mut None).ok()
 }
 

@@ -15,10 +15,11 @@ use crate::context::below::Below;
 use crate::context::frame::{Frame, Origin, OwnFrame};
 use crate::context::heard::{Heard, Unsent};
 use crate::context::stack::Phase;
+use crate::context::terms::Terms;
 use crate::control::combine::ask;
-use crate::control::late::LateOutcome;
-use crate::control::{AttemptEnd, AttemptStart, Control, Turn};
+use crate::control::{AfterBody, AttemptEnd, AttemptStart, Control, Turn};
 use crate::outcome::{Health, Verdict};
+use crate::rare::Rare;
 use crate::rejection::deadline_exceeded;
 use crate::replica::ReplicaListener;
 use crate::time::{Time, TimeLimit, nanos};
@@ -28,33 +29,13 @@ use crate::{ErrorKind, Outcome, Rejection};
 #[pin_project]
 pub struct Attempt<K: Control, Req, F> {
     stage: Stage,
-    permit: Option<K::Permit>,
-    /// `None` once it has been sent.
-    request: Option<Req>,
-    /// Its frame has the attempt's number and route.
+    permit: Rare<K::Permit>,
+    /// Its frame has the attempt's number, route and time.
     #[pin]
-    below: Below<F>,
-    terms: Terms,
-    /// Its time since it was sent. Before that, the time that it would have.
-    limit: TimeLimit,
+    below: Below<F, Req>,
     /// A call made inside has waited for a control.
     has_waited_inside: bool,
     is_counted: bool,
-}
-
-/// How much time an attempt gets. Its call's deadline is in its frame.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Terms {
-    /// Its own time in nanoseconds, which starts when it is sent.
-    pub timeout: u64,
-    /// The nanoseconds that the settings allow its call.
-    pub allowed: u64,
-    /// Its caller is prepared to wait for a control.
-    pub may_wait: bool,
-    /// When its call was made, if that is patient and this is not a hedge.
-    pub patient_since: Option<Time>,
-    /// It is sent even after the deadline, because its layer has no other result to give.
-    pub must_be_sent: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,6 +54,8 @@ enum Stage {
 pub enum Event<Res, E> {
     /// It has not been sent. Poll it again when the task is woken, and at this time at the latest.
     Waiting(Time),
+    /// A layer below has stopped holding it back, so it needs its own turn again.
+    AsksAgain,
     /// It has been sent, and has no result yet.
     InFlight,
     /// It will not be sent.
@@ -86,14 +69,11 @@ pub enum Event<Res, E> {
 impl<K: Control, Req, F> Attempt<K, Req, F> {
     /// An attempt that will run in `frame`.
     #[inline]
-    pub fn new(request: Req, frame: impl Into<OwnFrame>, terms: Terms) -> Self {
+    pub fn new(request: Req, frame: OwnFrame) -> Self {
         Self {
             stage: Stage::Asking,
-            permit: None,
-            request: Some(request),
-            below: Below::new(frame, None),
-            terms,
-            limit: TimeLimit::call(Time(0), 0),
+            permit: Rare::none(),
+            below: Below::idle(frame, Some(request)),
             has_waited_inside: false,
             is_counted: false,
         }
@@ -102,85 +82,92 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
     /// The first attempt of a call that has not started. It must be [opened](Self::open).
     #[inline]
     pub fn unopened(request: Req) -> Self {
-        Self::new(request, OwnFrame::default(), Terms::default())
+        Self::new(request, OwnFrame::default())
     }
 
-    /// Gives an [unopened](Self::unopened) attempt what it runs under.
+    /// The frame of an [unopened](Self::unopened) attempt, to be filled in.
     #[inline]
-    pub fn open(self: Pin<&mut Self>, (frame, terms): (OwnFrame, Terms)) {
-        let this = self.project();
-        *this.terms = terms;
-        this.below.set_frame(frame);
+    pub fn open(self: Pin<&mut Self>) -> &mut Frame {
+        self.project().below.blank_frame()
     }
 
     /// The request, until it is sent.
     #[inline]
     pub fn request(self: Pin<&mut Self>) -> Option<&mut Req> {
-        self.project().request.as_mut()
+        self.project().below.request().map(|(request, _)| request)
     }
 
-    /// Takes the attempt as far as it can go. `service` is what to send it through, or else what to
-    /// fail with when its turn comes. `now` reads the clock. `prepare` is given the request just before it
-    /// is sent.
+    /// Polls an attempt that is not [asking](Self::is_asking).
     #[inline]
-    pub fn poll<S, Res, E>(
+    pub fn poll<Res, E>(
         mut self: Pin<&mut Self>,
         control: &K,
-        mut service: Result<&mut S, Rejection>,
-        now: impl Fn() -> Time,
-        mut prepare: impl FnMut(&mut Req, &Frame, Time),
         cx: &mut Context<'_>,
     ) -> Event<Res, E>
     where
-        S: Service<Req, Future = F, Error = E>,
         F: Future<Output = Result<Res, E>>,
     {
-        loop {
-            if self.stage == Stage::Asking {
-                let now = now();
-                match self.as_mut().admit(control, now, cx.waker()) {
-                    Ok(None) => {}
-                    Ok(Some(ask_again)) => return self.wait(Unsent::Held, ask_again),
-                    Err(rejection) => return Event::Refused(rejection),
-                }
-                let client = service.as_deref_mut().ok().filter(|_| self.request.is_some());
-                match client.map(|client| client.poll_ready(cx)) {
-                    Some(Poll::Pending) => return self.wait(Unsent::Held, Time::NEVER),
-                    Some(Poll::Ready(Err(error))) => return Event::ClientFailed(error),
-                    Some(Poll::Ready(Ok(()))) | None => {}
-                }
-                if self.below.is_above(Phase::Holding) {
-                    // The layer above polls again at once, but a `FuturesUnordered` in between
-                    // passes that on only to a future that has been woken.
-                    cx.waker().wake_by_ref();
-                    return self.wait(Unsent::Ready, Time::NEVER);
-                }
-                self.as_mut().start();
-                let this = self.as_mut().project();
-                if let Some(request) = this.request {
-                    let service = match &mut service {
-                        Ok(service) => service,
-                        Err(rejection) => return Event::Refused(*rejection),
-                    };
-                    prepare(request, &this.below.frame, now);
-                    this.below.call(|| Some(service.call(this.request.take()?)));
-                }
-            }
-
-            let mut this = self.as_mut().project();
-            let poll = this.below.as_mut().poll(*this.stage == Stage::HeldBelow, cx);
-            *this.has_waited_inside |= this.below.frame.heard.inner_calls.waited;
-            if let Poll::Ready(result) = poll {
-                return Event::Answered(result);
-            }
-            let Some(unsent) = self.heard().own_call.unsent else { return Event::InFlight };
-            self.as_mut().give_permit_back(control);
-            if unsent == Unsent::Held {
-                *self.as_mut().project().stage = Stage::HeldBelow;
-                return Event::Waiting(self.below.frame.stack.call_ends);
-            }
-            *self.as_mut().project().stage = Stage::Asking;
+        let mut this = self.as_mut().project();
+        let poll = this.below.as_mut().poll(*this.stage == Stage::HeldBelow, cx);
+        let heard = &this.below.frame.heard;
+        *this.has_waited_inside |= heard.inner_calls.waited;
+        match (poll, heard.own_call.unsent) {
+            (Poll::Ready(result), _) => Event::Answered(result),
+            (Poll::Pending, None) => Event::InFlight,
+            (Poll::Pending, Some(unsent)) => self.wait_below(control, unsent),
         }
+    }
+
+    /// Hands the request to the client, if the control and the client are ready for that. `service` is
+    /// what to send it through, or else what to fail with when its turn comes. `prepare` is given the
+    /// request just before it is sent.
+    #[inline]
+    pub fn send<S: Service<Req, Future = F>, Res>(
+        mut self: Pin<&mut Self>,
+        control: &K,
+        mut service: Result<&mut S, Rejection>,
+        now: Time,
+        prepare: impl FnOnce(&mut Req, &Frame, Time),
+        cx: &mut Context<'_>,
+    ) -> Result<(), Event<Res, S::Error>> {
+        if let Some(ask_again) =
+            self.as_mut().admit(control, now, cx.waker()).map_err(Event::Refused)?
+        {
+            return Err(self.wait(Unsent::Held, ask_again));
+        }
+        let client = service.as_deref_mut().ok().filter(|_| !self.below.is_running());
+        match client.map(|client| client.poll_ready(cx)) {
+            Some(Poll::Pending) => return Err(self.wait(Unsent::Held, Time::NEVER)),
+            Some(Poll::Ready(Err(error))) => return Err(Event::ClientFailed(error)),
+            Some(Poll::Ready(Ok(()))) | None => {}
+        }
+        if self.below.is_above(Phase::Holding) {
+            // The layer above polls again at once, but a `FuturesUnordered` in between passes that on
+            // only to a future that has been woken.
+            cx.waker().wake_by_ref();
+            return Err(self.wait(Unsent::Ready, Time::NEVER));
+        }
+        self.as_mut().start();
+        let mut below = self.project().below;
+        if let Some((request, frame)) = below.as_mut().request() {
+            let service = service.map_err(Event::Refused)?;
+            prepare(request, frame, now);
+            below.call(|request| service.call(request));
+        }
+        Ok(())
+    }
+
+    /// Gives the permit back, because a layer below has not sent the attempt.
+    #[cold]
+    fn wait_below<Res, E>(mut self: Pin<&mut Self>, control: &K, unsent: Unsent) -> Event<Res, E> {
+        self.as_mut().give_permit_back(control);
+        let this = self.project();
+        let (stage, event) = match unsent {
+            Unsent::Held => (Stage::HeldBelow, Event::Waiting(this.below.frame.stack.call_ends)),
+            Unsent::Ready => (Stage::Asking, Event::AsksAgain),
+        };
+        *this.stage = stage;
+        event
     }
 
     /// Asks the deadline and then the control whether the attempt may be sent. If it has to wait, this
@@ -193,26 +180,10 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         waker: &Waker,
     ) -> Result<Option<Time>, Rejection> {
         let this = self.project();
-        let frame = &this.below.frame;
-        let (terms, call_ends) = (*this.terms, frame.stack.call_ends);
-        if now >= call_ends && !terms.must_be_sent {
-            return Err(deadline_exceeded(true));
-        }
-        let limit = TimeLimit::attempt(now, terms.timeout, terms.allowed).within(call_ends);
-        *this.limit = limit;
-        let mut start = AttemptStart::new(limit, frame, terms.may_wait);
-        start.patient_since = terms.patient_since;
-        match ask(control, this.permit, &start, waker) {
-            Turn::Now => Ok(None),
-            Turn::Never(rejection) => Err(rejection),
-            turn => {
-                this.below.frame_mut().heard.inner_calls.waited = true;
-                let wait = if let Turn::After(wait) = turn { nanos(wait) } else { u64::MAX };
-                Ok(Some(now.plus(wait.max(1)).min(call_ends)))
-            }
-        }
+        admit(control, this.permit, this.below.frame_mut(), now, waker)
     }
 
+    #[cold]
     fn wait<Res, E>(self: Pin<&mut Self>, unsent: Unsent, until: Time) -> Event<Res, E> {
         let frame = self.frame_mut();
         frame.heard.own_call.unsent = Some(unsent);
@@ -223,18 +194,16 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
     #[inline]
     pub fn start(self: Pin<&mut Self>) {
         let this = self.project();
-        let frame = this.below.frame_mut();
-        frame.inherited.deadline = this.limit.ends;
-        // The wait is over before the attempt's time starts, so it does not excuse a timeout.
-        (frame.heard.inner_calls.waited, *this.has_waited_inside) = (false, false);
+        start_time(this.below.frame_mut());
+        *this.has_waited_inside = false;
         *this.stage = Stage::InFlight;
     }
 
     /// The attempt's end, as far as the classifier's `verdict` tells.
     #[inline]
     pub fn end(&self, verdict: Verdict) -> AttemptEnd {
-        let limit = self.limit.with_timeout(self.heard().own_call.attempt_timeout);
-        AttemptEnd::new(limit, verdict, self.below.frame.stack.route)
+        let Frame { limit, heard, stack, .. } = self.frame();
+        AttemptEnd::new(limit.with_timeout(heard.own_call.attempt_timeout), verdict, stack.route)
     }
 
     /// Corrects `end` by what the layers below have said. It fails if one of them has refused the attempt.
@@ -272,10 +241,11 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         mut self: Pin<&mut Self>,
         control: &K,
         end: &mut AttemptEnd,
-    ) -> Option<LateOutcome> {
+    ) -> Option<AfterBody> {
         // Time that a call made inside has spent waiting in this process is not the dependency's doing.
-        let has_waited = self.has_waited_inside || self.heard().inner_calls.waited;
-        if end.verdict.health == Health::TimedOut && has_waited {
+        if end.verdict.health == Health::TimedOut
+            && (self.has_waited_inside || self.heard().inner_calls.waited)
+        {
             end.verdict.health = Health::Neutral;
         }
         let replica = self.as_mut().tell_replica(end);
@@ -284,11 +254,10 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         let permit = this.permit.take()?;
         if end.verdict.health == Health::Deferred {
             let controls = control.record_headers(permit, end);
-            let after_body = match replica {
-                Some(replica) => replica.after_body(controls),
-                None => controls?,
+            return match replica {
+                Some(replica) => Some(replica.after_body(controls)),
+                None => controls,
             };
-            return Some(LateOutcome::new(after_body, end));
         }
         control.record(permit, end);
         None
@@ -305,7 +274,8 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         self.as_mut().project().below.drop_future(true);
         self.as_mut().give_permit_back(control);
         let this = self.project();
-        (*this.stage, *this.request) = (Stage::Ended, None);
+        *this.stage = Stage::Ended;
+        this.below.take_request();
     }
 
     /// Drops the future of an attempt whose time is up.
@@ -336,6 +306,12 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         mem::replace(self.project().is_counted, is_counted)
     }
 
+    /// Whether its call has counted it, and knows where it went.
+    #[inline]
+    pub(crate) fn is_known_to_call(&self) -> bool {
+        self.is_counted && self.heard().went.replica.is_none()
+    }
+
     /// Sets whether the attempt should go to a later tier of replicas than the one before it.
     pub(crate) fn set_leaves_tier(&mut self, leaves_tier: bool) {
         self.below.frame.stack.leaves_tier = leaves_tier;
@@ -349,17 +325,23 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
         origin: Origin,
         terms: impl FnOnce(&mut Frame, bool, Time) -> Terms,
     ) -> Terms {
-        let this = self.project();
-        let (frame, is_joined) = this.below.capture(origin);
-        let terms = terms(frame, is_joined, this.limit.started);
-        let limit = TimeLimit::attempt(this.limit.started, terms.timeout, terms.allowed);
-        (*this.terms, *this.limit) = (terms, limit.within(frame.stack.call_ends));
+        let started = self.limit().started;
+        let (frame, is_joined) = self.project().below.capture(origin);
+        let terms = terms(frame, is_joined, started);
+        let limit = TimeLimit::attempt(started, terms.timeout, terms.allowed);
+        (frame.terms, frame.limit) = (terms, limit.within(frame.stack.call_ends));
         terms
     }
 
     /// Passes what has been said about the attempt to the layer above.
     pub(crate) fn pass_up(self: Pin<&mut Self>) {
         self.project().below.pass_up();
+    }
+
+    /// Whether the attempt must be [sent](Self::send) before it is polled.
+    #[inline]
+    pub fn is_asking(&self) -> bool {
+        self.stage == Stage::Asking
     }
 
     /// Whether the attempt has not ended.
@@ -377,7 +359,7 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
     /// The attempt's time since it was sent.
     #[inline]
     pub fn limit(&self) -> &TimeLimit {
-        &self.limit
+        &self.below.frame.limit
     }
 
     /// The context in which the attempt runs.
@@ -397,45 +379,75 @@ impl<K: Control, Req, F> Attempt<K, Req, F> {
     pub fn heard(&self) -> &Heard {
         &self.below.frame.heard
     }
-}
 
-impl<K: Control, Req> Attempt<K, Req, ()> {
-    /// Takes the first step inside a layer's `Service::call`, where the attempt is not pinned yet. If its
-    /// turn has come and there is a `call`, it is sent with that.
+    /// Makes an attempt inside a layer's `Service::call`, and takes its first step. If its turn has come
+    /// and there is a `call`, it is sent with that. If it is refused, this fills `refusal`.
     #[inline]
-    pub(crate) fn start_in_call<F>(
-        self,
+    pub(crate) fn start_in_call(
+        request: Req,
+        mut frame: OwnFrame,
         control: &K,
         now: Time,
         call: Option<impl FnOnce(Req) -> F>,
-    ) -> (Attempt<K, Req, F>, Option<Rejection>) {
-        struct Unpinned<'a, K: Control, Req>(Attempt<K, Req, ()>, &'a K);
+        refusal: &mut Option<Rejection>,
+    ) -> Self {
+        struct Held<'a, K: Control>(Rare<K::Permit>, &'a K);
 
-        impl<K: Control, Req> Drop for Unpinned<'_, K, Req> {
+        impl<K: Control> Drop for Held<'_, K> {
             /// There is a permit left only if the inner service has panicked in `call`.
+            #[inline]
             fn drop(&mut self) {
-                Pin::new(&mut self.0).give_permit_back(self.1);
+                if let Some(permit) = self.0.take() {
+                    self.1.release(permit);
+                }
             }
         }
 
-        let Unpinned(this, _) = &mut Unpinned(self, control);
-        let turn = Pin::new(&mut *this).admit(control, now, Waker::noop());
-        let call = call.filter(|_| turn == Ok(None));
-        let sending = call.and_then(|call| {
-            Pin::new(&mut *this).start();
-            Some((call, this.request.take()?))
-        });
-        let frame = mem::take(&mut this.below.frame);
-        let below = match sending {
-            Some((call, request)) => Below::called(frame, || call(request)),
-            None => Below::new(frame, None),
+        let Held(permit, _) = &mut Held(Rare::none(), control);
+        let turn = admit(control, permit, &mut frame, now, Waker::noop());
+        *refusal = turn.err();
+        let (stage, below) = match call.filter(|_| turn == Ok(None)) {
+            Some(call) => {
+                start_time(&mut frame);
+                (Stage::InFlight, Below::called(frame, || call(request)))
+            }
+            None => (Stage::Asking, Below::idle(frame, Some(request))),
         };
-        let Self { stage, terms, limit, has_waited_inside, is_counted, .. } = *this;
-        let (permit, request) = (this.permit.take(), this.request.take());
-        let attempt =
-            Attempt { stage, permit, request, below, terms, limit, has_waited_inside, is_counted };
-        (attempt, turn.err())
+        let permit = permit.take().into();
+        Self { stage, permit, below, has_waited_inside: false, is_counted: false }
     }
+}
+
+/// See [`Attempt::admit`].
+#[inline(always)]
+fn admit<K: Control>(
+    control: &K,
+    permit: &mut Option<K::Permit>,
+    frame: &mut Frame,
+    now: Time,
+    waker: &Waker,
+) -> Result<Option<Time>, Rejection> {
+    let (terms, call_ends) = (&frame.terms, frame.stack.call_ends);
+    if now >= call_ends && !terms.must_be_sent {
+        return Err(deadline_exceeded(true));
+    }
+    frame.limit = TimeLimit::attempt(now, terms.timeout, terms.allowed).within(call_ends);
+    match ask(control, permit, &AttemptStart::new(frame), waker) {
+        Turn::Now => Ok(None),
+        Turn::Never(rejection) => Err(rejection),
+        turn => {
+            frame.heard.inner_calls.waited = true;
+            let wait = if let Turn::After(wait) = turn { nanos(wait) } else { u64::MAX };
+            Ok(Some(now.plus(wait.max(1)).min(call_ends)))
+        }
+    }
+}
+
+#[inline]
+fn start_time(frame: &mut Frame) {
+    frame.inherited.deadline = frame.limit.ends;
+    // The wait is over before the attempt's time starts, so it does not excuse a timeout.
+    frame.heard.inner_calls.waited = false;
 }
 
 impl<K: Control, Req, F> std::fmt::Debug for Attempt<K, Req, F> {

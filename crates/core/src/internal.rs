@@ -1,12 +1,12 @@
 //! The items that stormbreak's own crates share. This is not public API. It can change in any
 //! release, which is why those crates pin each other's exact version.
 
-pub use crate::attempt::{Attempt, Event, Terms};
+pub use crate::attempt::{Attempt, Event};
 pub use crate::budget::{After, Allowance, Budget, Grant, Receipt};
 pub use crate::classify::RequestSummary;
 pub use crate::contain_panic::contain_panic;
 pub use crate::context::below::Below;
-pub use crate::context::frame::{Frame, Origin, OwnFrame};
+pub use crate::context::frame::{Above, Frame, Origin, OwnFrame};
 pub use crate::context::heard::{Heard, InnerCalls, OwnCall, Unsent};
 pub use crate::context::hop::mark_hop;
 pub use crate::context::inherited::Inherited;
@@ -33,6 +33,7 @@ pub use crate::overrides::RequestOptions;
 pub use crate::priority_headers::{
     COHORT_HEADER, MAX_COHORT, PRIORITY_HEADER, parse_cohort, parse_priority,
 };
+pub use crate::rare::{Rare, fill};
 pub use crate::rejection::{
     OwnError, annotate_any, attempt_timed_out, classify_result, deadline_exceeded, find_rejection,
     rejection_verdict, went_silent,

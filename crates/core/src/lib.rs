@@ -34,6 +34,7 @@ mod overrides;
 mod priority;
 mod priority_headers;
 mod quota;
+mod rare;
 mod rejection;
 mod replica;
 mod report;

@@ -156,6 +156,14 @@ impl Default for Overrides {
 }
 
 impl RequestOptions {
+    /// Adds `overrides`, which most requests leave as they are.
+    #[inline]
+    pub fn add(&mut self, overrides: Overrides) {
+        if overrides != Overrides::new() {
+            *self = self.and(overrides.0);
+        }
+    }
+
     /// Combines two sets of options. Where both limit the time, the shorter limit wins.
     #[inline]
     pub fn and(self, other: Self) -> Self {

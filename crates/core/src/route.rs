@@ -2,10 +2,14 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use foldhash::quality::{FixedState, FoldHasher};
+use foldhash::fast::{FixedState, FoldHasher};
 
 /// Segments of a path after this many are ignored.
 const MAX_SEGMENTS: usize = 6;
+/// Room for the segments and the method, rounded up to a word.
+const PARTS: usize = 8;
+/// Stands for the hash of a segment that is an id.
+const ANY_ID: u32 = 1;
 /// A segment longer than this is taken for an id, unless it has a dot, as a gRPC service's name has.
 const MAX_NAME_LENGTH: usize = 40;
 
@@ -21,11 +25,11 @@ pub struct Route {
     host: u32,
     path: u32,
     /// A checksum of each segment of the path, and last of the method.
-    parts: [u8; MAX_SEGMENTS + 1],
+    parts: [u8; PARTS],
 }
 
 impl Route {
-    pub(crate) const DEFAULT: Self = Self { host: 0, path: 0, parts: [0; MAX_SEGMENTS + 1] };
+    pub(crate) const DEFAULT: Self = Self { host: 0, path: 0, parts: [0; PARTS] };
 
     /// The route with this name, which can be a string, an enum or anything else that hashes.
     pub fn named(name: impl Hash) -> Self {
@@ -35,29 +39,28 @@ impl Route {
     /// The route of an HTTP request. Numbers, UUIDs and tokens in `path` are left out, so
     /// `/orders/17` and `/orders/18` are one route.
     pub fn http(host: impl Hash, method: &str, path: &str) -> Self {
-        let mut parts = [0; MAX_SEGMENTS + 1];
-        parts[MAX_SEGMENTS] = checksum(method.as_bytes());
-        let path = hash(|hasher| {
-            hasher.write(method.as_bytes());
-            let (mut rest, mut segments) = (path.as_bytes(), 0);
-            while !rest.is_empty() && segments < MAX_SEGMENTS {
-                let mut digits = 0;
-                let ends_segment = |byte: &u8| {
-                    digits += usize::from(byte.is_ascii_digit());
-                    *byte == b'/'
-                };
-                let (segment, after) =
-                    rest.split_at(rest.iter().position(ends_segment).unwrap_or(rest.len()));
-                if !segment.is_empty() {
-                    let name = if is_id(segment, digits) { b"/" } else { segment };
-                    hasher.write(name);
-                    parts[segments] = checksum(name);
-                    segments += 1;
-                }
-                rest = after.get(1..).unwrap_or_default();
+        let (mut parts, mut whole) = ([0; PARTS], FixedState::default().build_hasher());
+        let hash_name = |name: &[u8]| hash(|hasher| hasher.write(name));
+        let mut add = |index: usize, part: u32| {
+            parts[index] = part as u8;
+            whole.write_u32(part);
+        };
+        add(PARTS - 1, hash_name(method.as_bytes()));
+        let (mut rest, mut segments) = (path.as_bytes(), 0);
+        while !rest.is_empty() && segments < MAX_SEGMENTS {
+            let (mut length, mut digits) = (0, 0);
+            while let Some(byte) = rest.get(length).filter(|byte| **byte != b'/') {
+                digits += usize::from(byte.is_ascii_digit());
+                length += 1;
             }
-        });
-        Self { host: hash_host(host), path, parts }
+            let (segment, after) = rest.split_at(length);
+            if !segment.is_empty() {
+                add(segments, if is_id(segment, digits) { ANY_ID } else { hash_name(segment) });
+                segments += 1;
+            }
+            rest = after.get(1..).unwrap_or_default();
+        }
+        Self { host: hash_host(host), path: whole.finish() as u32, parts }
     }
 
     /// Every route of this one's host, taken as one.
@@ -76,7 +79,7 @@ pub fn hash_host(host: impl Hash) -> u32 {
 #[derive(Debug)]
 pub(crate) struct Family {
     host: Option<u32>,
-    parts: [Option<u8>; MAX_SEGMENTS + 1],
+    parts: [Option<u8>; PARTS],
 }
 
 impl Family {
@@ -101,10 +104,7 @@ impl Family {
     }
 }
 
-fn checksum(bytes: &[u8]) -> u8 {
-    bytes.iter().fold(1, |sum: u8, byte| sum.wrapping_add(*byte))
-}
-
+#[inline]
 fn hash(write: impl FnOnce(&mut FoldHasher<'_>)) -> u32 {
     let mut hasher = FixedState::default().build_hasher();
     write(&mut hasher);
@@ -112,6 +112,7 @@ fn hash(write: impl FnOnce(&mut FoldHasher<'_>)) -> u32 {
 }
 
 /// Numbers, UUIDs and tokens are ids. Names such as `v2`, `oauth2` and `shop.v1.Orders` are not.
+#[inline]
 fn is_id(segment: &[u8], digits: usize) -> bool {
     digits > 2
         || digits == segment.len()

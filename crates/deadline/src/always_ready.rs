@@ -36,8 +36,9 @@ impl<S: Service<Req> + Clone, Req> Service<Req> for AlwaysReady<S> {
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let (service, below) = (self.inner.clone(), Below::new(OwnFrame::default(), None));
-        ReadyFuture { service, request: Some(request), origin: Some(Origin::here()), below }
+        let (service, below) =
+            (self.inner.clone(), Below::idle(OwnFrame::default(), Some(request)));
+        ReadyFuture { service, origin: Some(Origin::here()), below }
     }
 }
 
@@ -47,11 +48,10 @@ impl<S: Service<Req> + Clone, Req> Service<Req> for AlwaysReady<S> {
 #[must_use = "futures do nothing unless polled"]
 pub struct ReadyFuture<S, Req, F> {
     service: S,
-    request: Option<Req>,
     /// `None` after the first poll.
     origin: Option<Origin>,
     #[pin]
-    below: Below<F>,
+    below: Below<F, Req>,
 }
 
 impl<S, Req, F> Future for ReadyFuture<S, Req, F>
@@ -68,15 +68,14 @@ where
         }
         // The deadline layer above polls this future before its timer. If the time is up, it is about to
         // reject the call, so nothing may be sent.
-        if this.request.is_some()
+        if this.below.as_mut().request().is_some()
             && this.service.poll_ready(cx)?.is_ready()
             && Time::now() < this.below.frame.inherited.deadline
-            && let Some(request) = this.request.take()
         {
-            this.below.as_mut().call(|| Some(this.service.call(request)));
+            this.below.as_mut().call(|request| this.service.call(request));
         }
         let poll = this.below.as_mut().poll(false, cx);
-        if this.request.is_some() {
+        if this.below.as_mut().request().is_some() {
             let heard = &mut this.below.as_mut().frame_mut().heard;
             let unsent = Some(report(0, StopReason::Deadline));
             (heard.own_call.report, heard.inner_calls.last_report) = (unsent, unsent);

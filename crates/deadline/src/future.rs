@@ -64,7 +64,7 @@ impl<F, M> ResponseFuture<F, M> {
             below: if now < limit.ends {
                 Below::called(frame, call)
             } else {
-                Below::new(frame, None)
+                Below::idle(frame, None)
             },
             origin: Some(origin),
             limit,

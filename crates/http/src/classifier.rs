@@ -3,6 +3,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
+use stormbreak_core::control::Quota;
 use stormbreak_core::internal::{Health, RequestSummary, Verdict};
 use stormbreak_core::{Cause, Classify, Error, Outcome, Overrides, Replay, Report, Route};
 
@@ -183,7 +184,7 @@ impl Http {
                 );
             }
         }
-        let outcome = match response.extensions().get() {
+        let mut verdict = Verdict::from(match response.extensions().get() {
             Some(&BodyFinding::Failed(outcome)) => outcome,
             Some(&BodyFinding::Says(outcome)) => {
                 note_refuser(adjusted(outcome, status, headers), response)
@@ -192,9 +193,12 @@ impl Http {
                 Outcome::success()
             }
             None => note_refuser(self.classify_response(status, headers), response),
-        };
-        let outcome = if head.may_have_quota { with_quota(outcome, headers) } else { outcome };
-        (outcome, head.may_have_body(status).then_some(head))
+        });
+        if head.may_have_quota && verdict.quota.is_none() {
+            verdict.quota =
+                tightest_quota(headers).map(|(left, renews_in)| Quota::new(left, renews_in));
+        }
+        (verdict.into(), head.may_have_body(status).then_some(head))
     }
 
     fn custom_outcome(&self, status: StatusCode, headers: &HeaderMap) -> Option<Outcome> {
@@ -228,12 +232,6 @@ fn adjusted(outcome: Outcome, status: StatusCode, headers: &HeaderMap) -> Outcom
     // For a conflict, a hint of zero would read as no hint.
     let least = Duration::from_nanos(verdict.conflict.into());
     verdict.with_hint(wait_hint(status, headers).map(|wait| wait.max(least))).into()
-}
-
-#[cold]
-fn with_quota(outcome: Outcome, headers: &HeaderMap) -> Outcome {
-    let quota = outcome.quota().is_none().then(|| tightest_quota(headers)).flatten();
-    quota.map_or(outcome, |(remaining, renews_in)| outcome.with_quota(remaining, renews_in))
 }
 
 /// Notes which path a refusal came from, since a write that was redirected may have had its effect.
@@ -337,7 +335,8 @@ impl<Req: Resend> Replay<Req> for Http {
     }
 
     fn route(&self, request: &Req) -> Route {
-        let host_and_port = request.authority().rsplit('@').next().unwrap_or_default();
+        let mut parts = request.authority().as_bytes().rsplit(|byte| *byte == b'@');
+        let host_and_port = parts.next().unwrap_or_default();
         Route::http(host_and_port, request.method().as_str(), request.path())
     }
 

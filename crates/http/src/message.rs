@@ -62,7 +62,7 @@ pub trait HttpResponse {
     fn final_path(&self) -> Option<&str> {
         None
     }
-    fn bounded(self, terms: BodyTerms) -> Self::Bounded;
+    fn bounded(self, terms: &mut BodyTerms) -> Self::Bounded;
 }
 
 /// An `http` request without its body.
@@ -92,14 +92,15 @@ impl<B: ReplayBody> Resend for Request<B> {
 
     #[inline]
     fn save(&mut self, limit: usize) -> Option<SavedRequest<SavedParts, B>> {
+        let (headers, has_length) = SavedHeaders::new(self.headers());
         let head = SavedParts {
             method: self.method().clone(),
             uri: self.uri().clone(),
             version: self.version(),
-            headers: SavedHeaders::new(self.headers()),
+            headers,
             extensions: self.extensions().clone(),
         };
-        let limit = ReplayLimit::new(limit, self.headers());
+        let limit = ReplayLimit::new(limit, has_length);
         let body = self.body_mut().save(limit);
         body.reopen_with(|| {
             Some((self.extensions().get().cloned()?, content_length(self.headers())))
@@ -144,7 +145,7 @@ impl<B> HttpResponse for Response<B> {
     }
 
     #[inline]
-    fn bounded(self, terms: BodyTerms) -> Self::Bounded {
+    fn bounded(self, terms: &mut BodyTerms) -> Self::Bounded {
         let (head, body) = self.into_parts();
         Response::from_parts(head, ResponseBody::new(body, terms))
     }

@@ -48,7 +48,9 @@ impl<B> HttpRequest for Request<B> {
     fn host_and_port(&self) -> Option<(&str, u16)> {
         let uri = self.uri();
         let usual_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
-        Some((uri.host()?, uri.port_u16().unwrap_or(usual_port)))
+        let host = uri.host()?;
+        let has_port = host.len() < self.authority().len();
+        Some((host, has_port.then(|| uri.port_u16()).flatten().unwrap_or(usual_port)))
     }
 
     fn authority(&self) -> &str {

@@ -80,13 +80,18 @@ impl<S: Service<Req>, Req: HttpRequest> Service<Req> for SignalService<S> {
         } else {
             outer.inherited.caller_attempt
         };
-        stamp(request.headers_mut(), deadline.left(now), attempt.max(own.retry_attempt));
+        stamp(
+            request.headers_mut(),
+            own.is_grpc,
+            deadline.left(now),
+            attempt.max(own.retry_attempt),
+        );
         stamp_priority(request.headers_mut(), own.priority(), own.cohort);
         stamp_priority(request.headers_mut(), outer.inherited.priority, outer.inherited.cohort);
         let origin = Some(Origin::here());
         leave_the_stack(&mut outer);
         let inner = outer.enter(|| self.inner.call(request));
-        SignalFuture { below: Below::new(outer, Some(inner)), origin }
+        SignalFuture { below: Below::running(outer, inner), origin }
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use stormbreak_core::control::{AfterBody, AttemptEnd, AttemptStart, Control, Health, Turn};
 use stormbreak_core::evidence::{MILLISECOND, Totals, Traffic, Waiter};
 use stormbreak_core::internal::sync::{AtomicU64, Mutex, MutexGuard, Ordering};
-use stormbreak_core::internal::{Time, Verdict};
+use stormbreak_core::internal::{Rare, Time, Verdict};
 use stormbreak_core::{Rejection, Route};
 
 use crate::machine::{Machine, Sample};
@@ -37,9 +37,9 @@ pub struct Gate {
 /// An attempt's claim on the limit.
 #[derive(Debug, Default)]
 pub struct Permit {
-    waiter: Option<Waiter>,
+    waiter: Rare<Waiter>,
     /// It is being delayed, and counts among the machine's unanswered attempts.
-    delay: Option<Arc<()>>,
+    delay: Rare<Arc<()>>,
     is_admitted: bool,
     /// It holds a place under the fixed limit.
     has_place: bool,
@@ -107,7 +107,7 @@ impl Gate {
                     turn = Turn::Never(rejection);
                     return machine.delay_ran_out(now);
                 }
-                permit.delay = Some(machine.delayed.clone());
+                *permit.delay = Some(machine.delayed.clone());
                 turn = Turn::After(Duration::from_nanos(machine.span(ASK_EVERY)));
             } else if !machine.admit(route, time, permit.waiter.is_some(), in_flight, now) {
                 turn = match was_delayed {
@@ -125,6 +125,13 @@ impl Gate {
             None
         });
         turn
+    }
+
+    /// Gives the attempts in flight, including the one that is chosen at `now`.
+    #[cold]
+    fn start_sample(&self, now: u64) -> u64 {
+        self.last_sample.store(now, Ordering::Relaxed);
+        self.traffic.totals().in_flight + 1
     }
 
     #[cold]
@@ -198,7 +205,7 @@ impl Control for Gate {
         Ok(Permit::default())
     }
 
-    #[inline]
+    #[inline(always)]
     fn turn(&self, permit: &mut Permit, attempt: &AttemptStart, _waker: &Waker) -> Turn {
         if permit.is_admitted {
             return Turn::Now;
@@ -207,8 +214,7 @@ impl Control for Gate {
         if self.is_engaged() || self.is_delaying(attempt.now()) || permit.delay.is_some() {
             turn = self.ask(permit, attempt);
         } else if now.abs_diff(self.last_sample.load(Ordering::Relaxed)) >= MILLISECOND {
-            self.last_sample.store(now, Ordering::Relaxed);
-            permit.in_flight = self.traffic.totals().in_flight + 1;
+            permit.in_flight = self.start_sample(now);
         }
         let max = self.shared.max_in_flight();
         if turn == Turn::Now && max != UNLIMITED {
@@ -219,7 +225,9 @@ impl Control for Gate {
         }
         match turn {
             Turn::Now => {
-                (permit.is_admitted, permit.waiter, permit.delay) = (true, None, None);
+                permit.is_admitted = true;
+                permit.waiter.clear();
+                permit.delay.clear();
                 self.traffic.admitted();
             }
             Turn::Never(_) if !attempt.is_patient() => self.count_rejection(),
@@ -228,7 +236,7 @@ impl Control for Gate {
         turn
     }
 
-    #[inline]
+    #[inline(always)]
     fn record(&self, permit: Permit, end: &AttemptEnd) {
         let succeeded = end.is_success() || end.health() == Health::Replayed;
         let timed_out = end.health() == Health::TimedOut;

@@ -103,9 +103,13 @@ impl InFlightLimit {
     /// are forgotten. If none can be, or `name` is over 512 bytes, the answer is a new scope that is not kept.
     #[must_use]
     pub fn scope(&self, name: &str) -> Self {
+        Self { gate: self.gate_of(name), family: self.family.clone() }
+    }
+
+    #[doc(hidden)]
+    pub fn gate_of(&self, scope: &str) -> Striped<Gate> {
         let create = |name| Gate::new(self.gate.shared.clone(), Some(name));
-        let gate = self.family.scopes.get(name, create, Gate::is_idle);
-        Self { gate, family: self.family.clone() }
+        self.family.scopes.get(scope, create, Gate::is_idle)
     }
 
     #[doc(hidden)]

@@ -13,7 +13,8 @@ use crate::InFlightLimit;
 use crate::gate::Permit;
 
 fn admit(limit: &InFlightLimit, time: TimeLimit) -> Option<Permit> {
-    let (attempt, mut permit) = (AttemptStart::new(time, &Frame::EMPTY, false), Permit::default());
+    let frame = Frame { limit: time, ..Frame::EMPTY };
+    let (attempt, mut permit) = (AttemptStart::new(&frame), Permit::default());
     (limit.gate().turn(&mut permit, &attempt, Waker::noop()) == Turn::Now).then_some(permit)
 }
 

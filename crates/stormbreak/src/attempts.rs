@@ -65,9 +65,9 @@ impl Dependency {
         options.no_hedge = true;
         let shared = self.for_call();
         options.patient |= shared.settings.patient;
-        let policy = DependencyPolicy::start(shared, None, &options, now);
-        let mut state = engine::Call::new(policy, |_, _| false);
-        state.start(&NO_REQUEST, &mut (), &options, &mut Frame::current(), now);
+        let mut state = engine::Call::new(DependencyPolicy::new(shared));
+        state.policy.start(None, &options, now);
+        state.start(&NO_REQUEST, &mut (), &options, (&Frame::current()).into(), now);
         let spans = CallSpans::are_wanted().then(|| CallSpans::open(Some(self.name()), None));
         Call { attempt: state.attempt(()), state, spans, retry_at: now, ended: None }
     }
@@ -207,8 +207,14 @@ impl Attempt<'_> {
         if let Some(spans) = &mut call.spans {
             spans.close_attempt(false, &ending.verdict, None);
         }
-        match call.state.finish(&NO_REQUEST, Pin::new(&mut call.attempt), ending, Time::now) {
-            Next::Done(report, _) => call.end(Some(report)),
+        match call.state.finish(
+            &NO_REQUEST,
+            Pin::new(&mut call.attempt),
+            ending,
+            &mut None,
+            Time::now,
+        ) {
+            Next::Done(report) => call.end(Some(report)),
             Next::RetryAt(at, ()) => (call.retry_at, call.attempt) = (at, call.state.attempt(())),
             Next::AwaitOther => {}
         }

@@ -51,7 +51,7 @@ pub trait Messages<Req, Res, E> {
         policy: &Self::Policy,
         result: Result<Self::Response, Self::Failure>,
         report: Report,
-        body: BodyTerms,
+        body: &mut BodyTerms,
     ) -> Self::Output;
 
     /// Converts an error from `poll_ready`.

@@ -7,11 +7,13 @@ use std::task::{Context, Poll};
 use pin_project::{pin_project, pinned_drop};
 use stormbreak_core::control::Control;
 use stormbreak_core::internal::{
-    Attempt, BodyTerms, Call, Ending, Event, Frame, Health, LateOutcome, Next, Policy, Resumption,
-    Time, Timer, Verdict, contain_panic, deadline_exceeded,
+    Attempt, BodyTerms, Call, Ending, Event, Frame, Health, Next, Policy, Rare, Resumption, Time,
+    Timer, contain_panic, deadline_exceeded, fill,
 };
-use stormbreak_core::{Cause, ErrorKind, Outcome, Rejection, Replay, Report, StopReason};
+use stormbreak_core::{Cause, ErrorKind, Outcome, Replay, Report, StopReason};
 use tower_service::Service;
+use tracing::Span;
+use tracing::span::EnteredSpan;
 
 use super::messages::Messages;
 use super::spans::CallSpans;
@@ -31,19 +33,19 @@ pub struct Driver<P: Policy, S, Req, Saved, F, Kept = ()> {
 /// What a call has once it has started.
 struct State<P: Policy, Req, Saved, F, Kept> {
     call: Call<P, Saved>,
-    hedge: Option<Hedge<P::Control, Req, F>>,
+    hedge: Rare<Hedge<P::Control, Req, F>>,
     /// The end of the backoff before the main attempt.
     retry_at: Option<Time>,
     timer: Timer,
-    spans: Option<Box<CallSpans>>,
+    spans: Rare<Box<CallSpans>>,
     /// The last failure, if the call [keeps results](Placement::keeps_results).
-    kept: Option<Box<Kept>>,
+    kept: Rare<Box<Kept>>,
     placement: Placement,
     is_first_poll: bool,
 }
 
 /// How a call stands to the layers above it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Placement {
     /// The layer above works on the same call.
     pub is_joined: bool,
@@ -60,19 +62,7 @@ struct Running<'a, P: Policy, S, Req, Saved, F, Kept> {
     state: &'a mut State<P, Req, Saved, F, Kept>,
 }
 
-/// Where one attempt has got to.
-enum Step<Output> {
-    Done(Output),
-    /// The call's attempts have changed, and must be polled again.
-    Again,
-    /// It must be polled when the task is woken, and at this time at the latest.
-    Wait(Time),
-}
-
 type Hedge<K, Req, F> = Pin<Box<Attempt<K, Req, F>>>;
-
-type Attempted<M, Req, Res, E> =
-    Result<<M as Messages<Req, Res, E>>::Response, <M as Messages<Req, Res, E>>::Failure>;
 
 impl<P: Policy, S, Req, Saved, F, Kept> Driver<P, S, Req, Saved, F, Kept> {
     /// A call that will send `request` through `service`, once it has been [started](Self::start).
@@ -87,34 +77,36 @@ impl<P: Policy, S, Req, Saved, F, Kept> Driver<P, S, Req, Saved, F, Kept> {
         self.project().main.request()
     }
 
-    /// Starts `call` in place, by giving it and the request to `start`.
+    /// Makes a call under `policy`, and starts it in place by giving it and the request to `start`.
     #[inline]
     pub fn start(
         self: Pin<&mut Self>,
         replay: &impl Replay<Req>,
-        call: Call<P, Saved>,
-        placement: Placement,
-        start: impl FnOnce(&mut Call<P, Saved>, &mut Req),
+        policy: impl FnOnce() -> P,
+        start: impl FnOnce(&mut Call<P, Saved>, &mut Req) -> Placement,
     ) {
         let mut this = self.project();
         let Some(request) = this.main.as_mut().request().filter(|_| this.state.is_none()) else {
             return;
         };
-        let State { call, spans, .. } = this.state.insert(State {
-            call,
-            hedge: None,
-            retry_at: None,
-            timer: Timer::default(),
-            spans: None,
-            kept: None,
-            placement,
-            is_first_poll: true,
-        });
-        start(call, request);
+        let State { call, spans, placement, .. } = fill(
+            this.state,
+            State {
+                call: Call::new(policy()),
+                hedge: Rare::none(),
+                retry_at: None,
+                timer: Timer::default(),
+                spans: Rare::none(),
+                kept: Rare::none(),
+                placement: Placement::default(),
+                is_first_poll: true,
+            },
+        );
+        *placement = start(call, request);
         if CallSpans::are_wanted() {
-            *spans = Some(CallSpans::open(call.policy.name(), replay.summarize(request)));
+            **spans = Some(CallSpans::open(call.policy.name(), replay.summarize(request)));
         }
-        this.main.open(call.next_attempt());
+        call.open_attempt(this.main.open());
     }
 
     /// Makes a call that has just started the rest of one whose body has broken off, if the engine allows that.
@@ -149,8 +141,11 @@ impl<P: Policy, S, Req, Saved, F, Kept> Driver<P, S, Req, Saved, F, Kept> {
         M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
     {
         let Some(mut this) = self.running() else { return Poll::Pending };
-        let _entered = this.state.spans.as_ref().map(|spans| spans.call().clone().entered());
-        this.poll_attempts(messages, cx)
+        let mut entered = Rare::none();
+        if let Some(spans) = &*this.state.spans {
+            enter(&mut entered, spans.call());
+        }
+        this.poll_attempts(messages, Time(0), cx)
     }
 }
 
@@ -159,13 +154,18 @@ where
     S: Service<Req, Future = F, Response = Res, Error = E>,
     F: Future<Output = Result<Res, E>>,
 {
+    /// Polls the attempts until one has ended. `reached` is the latest time that the timer has reached in
+    /// this poll.
     #[inline]
-    fn poll_attempts<M>(&mut self, messages: &M, cx: &mut Context<'_>) -> Poll<M::Output>
+    fn poll_attempts<M>(
+        &mut self,
+        messages: &M,
+        mut reached: Time,
+        cx: &mut Context<'_>,
+    ) -> Poll<M::Output>
     where
         M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
     {
-        // The latest time that the timer has reached in this poll.
-        let mut reached = Time(0);
         loop {
             if let Some(at) = self.state.retry_at {
                 if self.state.timer.poll_until(at, cx).is_pending() {
@@ -173,238 +173,270 @@ where
                 }
                 (self.state.retry_at, reached) = (None, at);
             }
-            let mut step = self.step::<false, M>(messages, reached, cx);
-            if let (Step::Wait(until), Some(_)) = (&step, &self.state.hedge) {
-                step = self.step_hedge(*until, messages, reached, cx);
-            }
-            let wake_at = match step {
-                Step::Done(output) => return Poll::Ready(output),
-                Step::Wait(until) => until,
-                // Yields once, or a service that fails at once would keep the thread to itself.
-                Step::Again if self.state.retry_at.take_if(|at| *at <= Time::now()).is_some() => {
-                    cx.waker().wake_by_ref();
+            let (mut wake_at, mut is_hedge) = (Time::NEVER, false);
+            loop {
+                let until = match self.poll_attempt(is_hedge, messages, reached, cx) {
+                    Event::Answered(answer) => {
+                        return self.finish(is_hedge, messages, Some(answer), reached, cx);
+                    }
+                    Event::AsksAgain => continue,
+                    Event::InFlight => match self.note_in_flight(is_hedge, reached) {
+                        Some(ends) => ends,
+                        None => return self.finish(is_hedge, messages, None, reached, cx),
+                    },
+                    Event::Waiting(until) if until > reached => until,
+                    // It waits for the deadline layer above, which is about to end the call.
+                    Event::Waiting(_) | Event::Refused(_) if !self.can_reject() => Time::NEVER,
+                    unsent => return self.finish_unsent(is_hedge, messages, unsent, reached, cx),
+                };
+                wake_at = wake_at.min(until);
+                if self.state.hedge.is_none() || mem::replace(&mut is_hedge, true) {
                     break;
                 }
-                Step::Again => continue,
-            };
+            }
             let hedge_at = self.state.call.hedge_at();
             reached = wake_at.min(hedge_at);
             if self.state.timer.poll_until(reached, cx).is_pending() {
                 break;
             }
             if hedge_at < wake_at {
-                let hedge =
-                    self.state.call.start_hedge(messages.replay(), self.main.as_mut(), Time::now());
-                if let Some(mut earlier) =
-                    hedge.and_then(|it| self.state.hedge.replace(Box::pin(it)))
-                {
-                    earlier.as_mut().release(self.state.call.policy.control());
-                }
+                self.start_hedge(messages.replay());
             }
         }
         self.tell_above(self.state.call.progress());
         Poll::Pending
     }
 
-    /// Polls the hedge, while the main attempt waits `until` then.
-    #[cold]
-    fn step_hedge<M>(
+    /// Polls the main attempt or its hedge.
+    #[inline]
+    fn poll_attempt<M>(
         &mut self,
-        until: Time,
+        is_hedge: bool,
         messages: &M,
         reached: Time,
         cx: &mut Context<'_>,
-    ) -> Step<M::Output>
+    ) -> Event<Res, E>
     where
-        M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
+        M: Messages<Req, Res, E, Policy = P>,
     {
-        match self.step::<true, M>(messages, reached, cx) {
-            Step::Wait(hedges) => Step::Wait(until.min(hedges)),
-            step => step,
+        let mut entered = Rare::none();
+        if let Some(span) = self.state.spans.as_ref().and_then(|it| it.attempt(is_hedge)) {
+            enter(&mut entered, span);
+        }
+        if pick(is_hedge, &mut self.main, &mut self.state.hedge).is_some_and(|it| it.is_asking())
+            && let Err(event) = self.send(is_hedge, messages, reached, &mut entered, cx)
+        {
+            return event;
+        }
+        match pick(is_hedge, &mut self.main, &mut self.state.hedge) {
+            Some(attempt) => attempt.poll(self.state.call.policy.control(), cx),
+            None => Event::Waiting(Time::NEVER),
         }
     }
 
-    /// Polls the main attempt or its hedge, and acts on what comes of that.
-    #[inline]
-    fn step<const IS_HEDGE: bool, M>(
+    /// Sends an attempt if its turn has come, and leaves its span `entered`.
+    #[inline(never)]
+    fn send<M: Messages<Req, Res, E, Policy = P>>(
         &mut self,
+        is_hedge: bool,
         messages: &M,
         reached: Time,
+        entered: &mut Option<EnteredSpan>,
         cx: &mut Context<'_>,
-    ) -> Step<M::Output>
-    where
-        M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
-    {
-        let has_hedge = self.state.hedge.is_some();
-        let Some(mut attempt) = pick(IS_HEDGE, &mut self.main, &mut self.state.hedge) else {
-            return Step::Wait(Time::NEVER);
+    ) -> Result<(), Event<Res, E>> {
+        let State { call, spans, hedge, is_first_poll, .. } = &mut *self.state;
+        let Some(attempt) = pick(is_hedge, &mut self.main, hedge) else { return Ok(()) };
+        let now = match mem::take(is_first_poll) {
+            true => call.limit().started,
+            false => Time::now().max(reached),
         };
-        let (call, spans) = (&mut self.state.call, &mut self.state.spans);
-        let started = mem::take(&mut self.state.is_first_poll).then_some(call.limit().started);
-        let mut _entered =
-            spans.as_ref().and_then(|it| Some(it.attempt(IS_HEDGE)?.clone().entered()));
         let prepare = |request: &mut Req, frame: &Frame, now| {
             let deadline = call.body_deadline().map_or(Time::NEVER, |_| frame.inherited.deadline);
             messages.stamp(&call.policy, request, frame, deadline, now);
-            _entered = spans.as_mut().map(|it| it.open_attempt(IS_HEDGE).clone().entered());
-        };
-        let now = || started.unwrap_or_else(|| Time::now().max(reached));
-        let event =
-            attempt.as_mut().poll(call.policy.control(), Ok(self.service), now, prepare, cx);
-        drop(_entered);
-
-        let (result, verdict) = match event {
-            Event::Answered(result) => {
-                messages.judge(result, attempt.limit(), call.body_deadline())
+            if let Some(spans) = &mut **spans {
+                enter(entered, spans.open_attempt(is_hedge));
             }
-            Event::InFlight => {
-                self.state.kept = None;
-                call.count(attempt.as_mut());
-                let limit = attempt.limit();
-                if call.policy.time_rules().is_none() {
-                    return Step::Wait(Time::NEVER);
-                }
-                // A hedged call checks the clock, so that this timeout is recorded before the other
-                // attempt is polled.
-                let is_over = reached >= limit.ends
-                    || has_hedge && limit.ends < call.limit().ends && Time::now() >= limit.ends;
-                let Some(result) = is_over.then(|| M::rejected(limit.rejection(), None)).flatten()
-                else {
-                    return Step::Wait(limit.ends);
-                };
-                attempt.time_out();
-                (result, Outcome::timeout().into())
-            }
-            Event::Waiting(until) if until > reached => return Step::Wait(until),
-            Event::Waiting(_) => return self.refused(IS_HEDGE, messages, deadline_exceeded(true)),
-            Event::Refused(rejection) => return self.refused(IS_HEDGE, messages, rejection),
-            Event::ClientFailed(error) => return self.client_failed(IS_HEDGE, messages, error),
         };
-        self.finish(IS_HEDGE, messages, result, verdict, reached)
+        attempt.send(call.policy.control(), Ok(self.service), now, prepare, cx)
     }
 
-    /// Has the engine decide what follows an attempt's result, and carries that out.
-    #[inline]
+    /// Has the engine decide what follows an attempt, and carries that out. One that has timed out has no
+    /// `answer`.
+    #[inline(never)]
     fn finish<M>(
         &mut self,
         is_hedge: bool,
         messages: &M,
-        result: Attempted<M, Req, Res, E>,
-        verdict: Verdict,
+        answer: Option<Result<Res, E>>,
         reached: Time,
-    ) -> Step<M::Output>
+        cx: &mut Context<'_>,
+    ) -> Poll<M::Output>
     where
         M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
     {
-        let needs_status = verdict.failed() || verdict.conflict || self.state.spans.is_some();
-        let status = needs_status.then(|| messages.status(&result)).flatten();
-        if let Some(spans) = &mut self.state.spans {
-            spans.close_attempt(is_hedge, &verdict, status);
-        }
         let is_hedged = self.is_other_in_flight(is_hedge);
-        let ending = Ending { verdict, is_error: result.is_err(), status, is_hedged };
-        let may_be_silent = verdict.health == Health::Deferred
-            && self.state.call.is_callers_fault(Health::TimedOut);
-        let Some(attempt) = pick(is_hedge, &mut self.main, &mut self.state.hedge) else {
-            return Step::Again;
-        };
-        match self
-            .state
-            .call
-            .finish(messages.replay(), attempt, ending, || Time::now().max(reached))
-        {
-            Next::Done(report, late) => {
-                return Step::Done(self.end(messages, result, report, late, may_be_silent));
+        let State { call, hedge, spans, .. } = &mut *self.state;
+        let Some(mut attempt) = pick(is_hedge, &mut self.main, hedge) else { return Poll::Pending };
+        let (result, verdict) = match answer {
+            Some(answer) => messages.judge(answer, attempt.limit(), call.body_deadline()),
+            None => {
+                attempt.as_mut().time_out();
+                let timeout = M::rejected(attempt.limit().rejection(), None);
+                let Some(timeout) = timeout else { return Poll::Pending };
+                (timeout, Outcome::timeout().into())
             }
-            Next::AwaitOther => {}
+        };
+        let needs_status = verdict.failed() || verdict.conflict || spans.is_some();
+        let status = needs_status.then(|| messages.status(&result)).flatten();
+        if let Some(spans) = &mut **spans {
+            spans.close_attempt(is_hedge, &{ verdict }, status);
+        }
+        let mut body = BodyTerms::unwatched(call.body_deadline());
+        body.may_be_silent |=
+            verdict.health == Health::Deferred && call.is_callers_fault(Health::TimedOut);
+        let ending = Ending { verdict, is_error: result.is_err(), status, is_hedged };
+        let clock = || Time::now().max(reached);
+        match call.finish(messages.replay(), attempt, ending, &mut body.late, clock) {
+            Next::Done(report) => {
+                self.end(report, &mut body);
+                return Poll::Ready(messages.output(
+                    &self.state.call.policy,
+                    result,
+                    report,
+                    &mut body,
+                ));
+            }
+            Next::AwaitOther => drop(result),
             Next::RetryAt(at, request) => {
                 self.release_attempts();
                 self.main.set(self.state.call.attempt(request));
                 self.state.retry_at = Some(at);
-                self.state.kept =
+                *self.state.kept =
                     self.state.placement.keeps_results.then(|| Box::new(M::keep(result)));
             }
         }
-        Step::Again
+        self.go_on(messages, reached, cx)
     }
 
+    /// Ends the call because an attempt was refused or the client has failed, unless that has only
+    /// happened to one of two attempts.
     #[cold]
-    fn refused<M>(&mut self, is_hedge: bool, messages: &M, rejection: Rejection) -> Step<M::Output>
-    where
-        M: Messages<Req, Res, E, Policy = P, Kept = Kept>,
-    {
-        let Some(result) = M::rejected(rejection, self.state.kept.take().map(|kept| *kept)) else {
-            // A deadline layer above is about to end the call.
-            return Step::Wait(Time::NEVER);
-        };
-        let is_hedged = self.is_other_in_flight(is_hedge);
-        let attempt = pick(is_hedge, &mut self.main, &mut self.state.hedge);
-        let Some(report) =
-            attempt.and_then(|it| self.state.call.reject(it, rejection.kind(), is_hedged))
-        else {
-            return Step::Again;
-        };
-        if let Some(spans) = &mut self.state.spans {
-            spans.fail(Cause::of_rejection(rejection.kind()));
-        }
-        Step::Done(self.end(messages, result, report, None, false))
-    }
-
-    /// Ends the call with an error from the client's `poll_ready`, unless only a hedge has met it.
-    #[cold]
-    fn client_failed<M>(&mut self, is_hedge: bool, messages: &M, error: E) -> Step<M::Output>
-    where
-        M: Messages<Req, Res, E, Policy = P>,
-    {
-        if let Some(hedge) = self.state.hedge.as_mut().filter(|_| is_hedge) {
-            self.state.call.reject(hedge.as_mut(), ErrorKind::Inner, true);
-            return Step::Again;
-        }
-        if let Some(spans) = &mut self.state.spans {
-            spans.fail(Cause::Other);
-        }
-        let report = self.state.call.give_up(StopReason::Final);
-        Step::Done(self.end(messages, Err(M::inner(error)), report, None, false))
-    }
-
-    /// Drops the attempt that has lost, if the call was hedged, and makes the call's output.
-    #[inline]
-    fn end<M: Messages<Req, Res, E, Policy = P>>(
+    fn finish_unsent<M>(
         &mut self,
+        is_hedge: bool,
         messages: &M,
-        result: Attempted<M, Req, Res, E>,
-        report: Report,
-        late: Option<LateOutcome>,
-        may_be_silent: bool,
-    ) -> M::Output {
-        self.release_attempts();
-        let mut body = BodyTerms { late, ..BodyTerms::unwatched(self.state.call.body_deadline()) };
-        body.may_be_silent |= may_be_silent;
-        if let Some(spans) = self.state.spans.take() {
-            spans.close_with_body(report, &mut body);
+        event: Event<Res, E>,
+        reached: Time,
+        cx: &mut Context<'_>,
+    ) -> Poll<M::Output>
+    where
+        M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
+    {
+        let is_hedged = self.is_other_in_flight(is_hedge);
+        let State { call, hedge, spans, kept, .. } = &mut *self.state;
+        let Some(attempt) = pick(is_hedge, &mut self.main, hedge) else { return Poll::Pending };
+        let (result, report, cause) = match event {
+            Event::ClientFailed(_) if is_hedge => {
+                (None, call.reject(attempt, ErrorKind::Inner, true), Cause::Other)
+            }
+            Event::ClientFailed(error) => {
+                (Some(Err(M::inner(error))), Some(call.give_up(StopReason::Final)), Cause::Other)
+            }
+            _ => {
+                let rejection =
+                    if let Event::Refused(it) = event { it } else { deadline_exceeded(true) };
+                let result = M::rejected(rejection, kept.take().map(|kept| *kept));
+                let kind = rejection.kind();
+                (result, call.reject(attempt, kind, is_hedged), Cause::of_rejection(kind))
+            }
+        };
+        let Some((result, report)) = result.zip(report) else {
+            return self.go_on(messages, reached, cx);
+        };
+        if let Some(spans) = &mut **spans {
+            spans.fail(cause);
         }
-        self.state.timer.recycle();
-        self.tell_above(report);
-        self.state.call.policy.call_ended();
-        messages.output(&self.state.call.policy, result, report, body)
+        let mut body = BodyTerms::unwatched(call.body_deadline());
+        self.end(report, &mut body);
+        Poll::Ready(messages.output(&self.state.call.policy, result, report, &mut body))
+    }
+
+    /// Goes back to polling, now that the call's attempts have changed.
+    #[cold]
+    #[inline(never)]
+    fn go_on<M>(&mut self, messages: &M, reached: Time, cx: &mut Context<'_>) -> Poll<M::Output>
+    where
+        M: Messages<Req, Res, E, Policy = P, Kept = Kept, Replay: Replay<Req, Saved = Saved>>,
+    {
+        // Yields once, or a service that fails at once would keep the thread to itself.
+        if self.state.retry_at.take_if(|at| *at <= Time::now()).is_some() {
+            cx.waker().wake_by_ref();
+            self.tell_above(self.state.call.progress());
+            return Poll::Pending;
+        }
+        self.poll_attempts(messages, reached, cx)
     }
 }
 
 impl<P: Policy, S, Req, Saved, F, Kept> Running<'_, P, S, Req, Saved, F, Kept> {
+    /// Counts an attempt that is in flight. This gives the time at which it runs out, unless it has.
+    #[inline]
+    fn note_in_flight(&mut self, is_hedge: bool, reached: Time) -> Option<Time> {
+        let State { call, hedge, kept, .. } = &mut *self.state;
+        let has_hedge = hedge.is_some();
+        kept.clear();
+        let mut attempt = pick(is_hedge, &mut self.main, hedge)?;
+        call.count(attempt.as_mut());
+        let ends = call.policy.time_rules().map_or(Time::NEVER, |_| attempt.limit().ends);
+        // A hedged call checks the clock, so that this timeout is recorded before the other attempt is polled.
+        let is_over =
+            reached >= ends || has_hedge && ends < call.limit().ends && Time::now() >= ends;
+        (!is_over).then_some(ends)
+    }
+
+    /// Whether the call has a result to give if its attempt is not sent.
+    fn can_reject(&self) -> bool {
+        self.state.call.policy.time_rules().is_some() || self.state.kept.is_some()
+    }
+
+    #[cold]
+    fn start_hedge(&mut self, replay: &impl Replay<Req, Saved = Saved>) {
+        let hedge = self.state.call.start_hedge(replay, self.main.as_mut(), Time::now());
+        if let Some(mut earlier) = hedge.and_then(|it| self.state.hedge.replace(Box::pin(it))) {
+            earlier.as_mut().release(self.state.call.policy.control());
+        }
+    }
+
+    /// Drops the attempt that has lost, if the call was hedged, and tells everyone that the call is over.
+    #[inline(always)]
+    fn end(&mut self, report: Report, body: &mut BodyTerms) {
+        if self.main.is_open() || self.state.hedge.is_some() {
+            self.release_attempts();
+        }
+        if let Some(spans) = self.state.spans.take() {
+            spans.close_with_body(report, body);
+        }
+        self.state.timer.recycle();
+        self.tell_above(report);
+        self.state.call.policy.call_ended();
+    }
+
+    #[inline]
     fn is_other_in_flight(&self, is_hedge: bool) -> bool {
         let hedge = self.state.hedge.as_deref();
         hedge.is_some_and(|hedge| if is_hedge { &*self.main } else { hedge }.is_in_flight())
     }
 
-    #[inline]
+    #[cold]
     fn release_attempts(&mut self) {
         let control = self.state.call.policy.control();
         if self.main.is_open() {
             self.main.as_mut().release(control);
         }
-        if let Some(mut hedge) = self.state.hedge.take() {
+        if let Some(hedge) = &mut *self.state.hedge {
             hedge.as_mut().release(control);
         }
+        self.state.hedge.clear();
     }
 
     /// Tells the layers above, and `context::reported`, how far the call has come or how it ended.
@@ -418,6 +450,12 @@ impl<P: Policy, S, Req, Saved, F, Kept> Running<'_, P, S, Req, Saved, F, Kept> {
             }
         });
     }
+}
+
+#[cold]
+fn enter(entered: &mut Option<EnteredSpan>, span: &Span) {
+    *entered = None;
+    *entered = Some(span.clone().entered());
 }
 
 /// The main attempt or its hedge, if it has not ended.

@@ -123,11 +123,11 @@ impl Pending {
 /// Asks for an attempt whose caller has no time to wait.
 fn admit(breaker: &CircuitBreaker, kind: AttemptKind, route: Route) -> Result<Pending, Rejection> {
     let (limit, mut frame) = (TimeLimit::call(Time::now(), 1), Frame::EMPTY);
-    (frame.stack.under_loop, frame.stack.route) = (true, route);
+    (frame.stack.under_loop, frame.stack.route, frame.limit) = (true, route, limit);
     (frame.stack.attempt, frame.inherited.caller_attempt) =
         ((kind == Retry).into(), (kind == Repeat).into());
     let (control, mut permit) = (BreakerControl(breaker.circuit().local()), Permit::default());
-    match control.turn(&mut permit, &AttemptStart::new(limit, &frame, false), Waker::noop()) {
+    match control.turn(&mut permit, &AttemptStart::new(&frame), Waker::noop()) {
         Turn::Now => Ok(Pending(control.0, permit, AttemptEnd::new(limit, GOOD.into(), route))),
         Turn::Never(rejection) => Err(rejection),
         turn => panic!("{turn:?}"),

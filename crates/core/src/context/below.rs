@@ -13,9 +13,9 @@ use crate::replica::Went;
 
 /// The future of the service below a layer. It is made, polled and dropped in the layer's frame.
 #[pin_project(PinnedDrop)]
-pub struct Below<F> {
+pub struct Below<F, Req = ()> {
     #[pin]
-    future: Option<F>,
+    work: Work<F, Req>,
     /// The context of the service below, which also holds what that service has said.
     pub frame: OwnFrame,
     /// Whether the layer works on the same call as the layer above it.
@@ -23,28 +23,64 @@ pub struct Below<F> {
     has_been_polled: bool,
 }
 
-impl<F> Below<F> {
-    /// Holds a future that has been made, or `None` if it is still to be made.
+/// A request and the future that it becomes can both be large, so they share their room.
+#[pin_project(project = WorkProjection)]
+enum Work<F, Req> {
+    Idle(Option<Req>),
+    Running(#[pin] F),
+}
+
+impl<F, Req> Below<F, Req> {
+    /// Holds a future that has been made.
     #[inline]
-    pub fn new(frame: impl Into<OwnFrame>, future: Option<F>) -> Self {
-        Self { future, frame: frame.into(), is_joined: false, has_been_polled: false }
+    pub fn running(frame: OwnFrame, future: F) -> Self {
+        Self { work: Work::Running(future), frame, is_joined: false, has_been_polled: false }
+    }
+
+    /// Holds no future, but perhaps a request to [make](Self::call) one from.
+    #[inline]
+    pub fn idle(frame: OwnFrame, request: Option<Req>) -> Self {
+        Self { work: Work::Idle(request), frame, is_joined: false, has_been_polled: false }
     }
 
     /// Makes the future in `frame`, for a layer that is in `Service::call`.
     #[inline]
-    pub fn called(frame: impl Into<OwnFrame>, call: impl FnOnce() -> F) -> Self {
-        let mut frame = frame.into();
+    pub fn called(mut frame: OwnFrame, call: impl FnOnce() -> F) -> Self {
         frame.stack.phase = Phase::Calling;
         let future = frame.enter(call);
-        Self::new(frame, Some(future))
+        Self::running(frame, future)
     }
 
-    /// Makes the future now.
+    /// The request, until it is sent, and the frame that it will be sent in.
     #[inline]
-    pub fn call(self: Pin<&mut Self>, call: impl FnOnce() -> Option<F>) {
+    pub fn request(self: Pin<&mut Self>) -> Option<(&mut Req, &OwnFrame)> {
+        let this = self.project();
+        match this.work.project() {
+            WorkProjection::Idle(Some(request)) => Some((request, this.frame)),
+            _ => None,
+        }
+    }
+
+    /// Takes the request, if it has not been sent.
+    pub fn take_request(self: Pin<&mut Self>) -> Option<Req> {
+        match self.project().work.project() {
+            WorkProjection::Idle(request) => request.take(),
+            WorkProjection::Running(_) => None,
+        }
+    }
+
+    /// Makes the future from the request now, if there is a request.
+    #[inline]
+    pub fn call(self: Pin<&mut Self>, call: impl FnOnce(Req) -> F) {
         let mut this = self.project();
         this.frame.stack.phase = Phase::Calling;
-        this.frame.enter(|| this.future.set(call()));
+        this.frame.enter(|| {
+            if let WorkProjection::Idle(unsent) = this.work.as_mut().project()
+                && let Some(request) = unsent.take()
+            {
+                this.work.set(Work::Running(call(request)));
+            }
+        });
         *this.has_been_polled = false;
     }
 
@@ -62,10 +98,10 @@ impl<F> Below<F> {
         *self.project().is_joined = false;
     }
 
-    /// Replaces the frame, before the future is made.
+    /// See [`OwnFrame::blank`].
     #[inline]
-    pub(crate) fn set_frame(self: Pin<&mut Self>, frame: OwnFrame) {
-        *self.project().frame = frame;
+    pub(crate) fn blank_frame(self: Pin<&mut Self>) -> &mut Frame {
+        self.project().frame.blank()
     }
 
     /// The frame, to change.
@@ -77,7 +113,7 @@ impl<F> Below<F> {
     /// Whether the future has been made and has not ended.
     #[inline]
     pub fn is_running(&self) -> bool {
-        self.future.is_some()
+        matches!(self.work, Work::Running(_))
     }
 
     /// Whether the layer above works on the same call, and is in `phase`.
@@ -94,18 +130,21 @@ impl<F> Below<F> {
     {
         let is_holding = is_holding || self.is_above(Phase::Holding);
         let mut this = self.project();
-        let OwnCall { attempt_timeout, blocks_retries, .. } = this.frame.heard.own_call;
-        this.frame.heard.own_call = OwnCall { attempt_timeout, blocks_retries, ..OwnCall::NOTHING };
-        this.frame.stack.phase = match mem::replace(this.has_been_polled, true) {
+        let Frame { heard, stack, .. } = &mut **this.frame;
+        let OwnCall { attempt_timeout, blocks_retries, .. } = heard.own_call;
+        heard.own_call = OwnCall { attempt_timeout, blocks_retries, ..OwnCall::NOTHING };
+        stack.phase = match mem::replace(this.has_been_polled, true) {
             false => Phase::FirstPoll,
             true if is_holding => Phase::Holding,
             true => Phase::Polling,
         };
         this.frame.enter(|| {
-            let Some(future) = this.future.as_mut().as_pin_mut() else { return Poll::Pending };
+            let WorkProjection::Running(future) = this.work.as_mut().project() else {
+                return Poll::Pending;
+            };
             let poll = future.poll(cx);
             if poll.is_ready() {
-                this.future.set(None);
+                this.work.set(Work::Idle(None));
             }
             poll
         })
@@ -118,7 +157,7 @@ impl<F> Below<F> {
             let is_cancelled = is_cancelled || self.is_above(Phase::Cancelling);
             let mut this = self.project();
             this.frame.stack.phase = if is_cancelled { Phase::Cancelling } else { Phase::Polling };
-            this.frame.enter(|| this.future.set(None));
+            this.frame.enter(|| this.work.set(Work::Idle(None)));
         }
     }
 
@@ -150,6 +189,7 @@ impl<F> Below<F> {
     }
 
     /// Drops the future of a layer that its caller has dropped, and passes up what is said meanwhile.
+    #[cold]
     pub fn abandon(mut self: Pin<&mut Self>) {
         if self.is_running() {
             self.as_mut().drop_future(false);
@@ -159,10 +199,12 @@ impl<F> Below<F> {
 }
 
 #[pinned_drop]
-impl<F> PinnedDrop for Below<F> {
+impl<F, Req> PinnedDrop for Below<F, Req> {
     #[inline]
     fn drop(self: Pin<&mut Self>) {
-        self.abandon();
+        if self.is_running() {
+            self.abandon();
+        }
     }
 }
 
@@ -174,4 +216,4 @@ impl InnerCalls {
     }
 }
 
-crate::opaque_debug!(Below<F>);
+crate::opaque_debug!(Below<F, Req>);

@@ -3,37 +3,45 @@
 //! A generic request has nowhere to carry a deadline. So a future owns a [`Frame`], and lends it to
 //! thread-local storage for the length of each poll, as a task-local does.
 
-use std::cell::RefCell;
-use std::mem;
+use std::cell::{Cell, RefCell};
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 
 use super::heard::Heard;
 use super::inherited::{HopMark, Inherited};
-use super::stack::{BudgetLink, Phase, Stack};
-use crate::time::Time;
+use super::stack::{Phase, Stack};
+use super::terms::Terms;
+use crate::time::{Time, TimeLimit};
 
 /// The most boxes of finished frames that one thread keeps for its next calls.
 const MAX_SPARES: usize = 256;
 
-struct Frames {
-    /// The frame that has been entered last, if one has.
-    entered: Option<Box<Frame>>,
-    /// The frame of work that is outside any call.
-    outermost: Frame,
-    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
-    spares: Vec<Box<Frame>>,
-}
+type Slot = ManuallyDrop<Option<Box<Frame>>>;
+
+const NO_FRAME: Slot = ManuallyDrop::new(None);
 
 thread_local! {
-    static FRAMES: RefCell<Frames> = const {
-        RefCell::new(Frames { entered: None, outermost: Frame::EMPTY, spares: Vec::new() })
-    };
+    /// The frame that has been entered last. Its owner always takes it back, so this needs no destructor,
+    /// and can still be read while the thread exits.
+    static ENTERED: Cell<Slot> = const { Cell::new(NO_FRAME) };
+    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+    static SPARES: RefCell<Vec<Box<Frame>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// While the thread is exiting, this gives `None`.
+static OUTSIDE_ANY_CALL: Frame = Frame::EMPTY;
+
 #[inline]
-fn with_frames<R>(access: impl FnOnce(&mut Frames) -> R) -> Option<R> {
-    FRAMES.try_with(|frames| access(&mut frames.borrow_mut())).ok()
+fn with_entered<R>(access: impl FnOnce(&mut Slot) -> R) -> R {
+    let mut entered = ENTERED.replace(NO_FRAME);
+    let result = access(&mut entered);
+    let _empty = ENTERED.replace(entered);
+    result
+}
+
+/// Reads the current context, which is an empty one outside any call.
+#[inline]
+fn read_current<R>(read: impl FnOnce(&Frame) -> R) -> R {
+    with_entered(|entered| read(entered.as_deref().unwrap_or(&OUTSIDE_ANY_CALL)))
 }
 
 /// The context in which a piece of work runs.
@@ -47,6 +55,10 @@ pub struct Frame {
     pub stack: Stack,
     /// What the work has said to the frame's owner.
     pub heard: Heard,
+    /// These two have a meaning only if the frame's owner is an attempt, and are never passed down.
+    pub terms: Terms,
+    /// The attempt's time since it was sent. Before that, the time that it would have.
+    pub limit: TimeLimit,
 }
 
 impl Frame {
@@ -56,14 +68,28 @@ impl Frame {
     /// A context that no layer can join.
     #[inline]
     pub const fn outside_stack(inherited: Inherited, hop: Option<HopMark>) -> Self {
-        Self { inherited, hop, stack: Stack::NONE, heard: Heard::NOTHING }
+        Self {
+            inherited,
+            hop,
+            stack: Stack::NONE,
+            heard: Heard::NOTHING,
+            terms: Terms::PLAIN,
+            limit: TimeLimit::UNSET,
+        }
     }
 
-    /// Reads or changes the current context. `access` must not run any code of the user's. While the
-    /// thread is exiting there is no context, and this gives `None`.
+    /// Reads or changes the current context, if there is one. `access` must not run any code of the user's.
     #[inline]
     pub fn with_current<R>(access: impl FnOnce(&mut Self) -> R) -> Option<R> {
-        with_frames(|it| access(it.entered.as_deref_mut().unwrap_or(&mut it.outermost)))
+        with_entered(|entered| entered.as_deref_mut().map(access))
+    }
+
+    /// Runs `work` in the current context, or in an empty one if there is none.
+    pub(super) fn ensure<R>(work: impl FnOnce() -> R) -> R {
+        match Self::with_current(|_| ()) {
+            Some(()) => work(),
+            None => OwnFrame::default().enter(work),
+        }
     }
 
     /// A copy of the current context.
@@ -89,15 +115,24 @@ impl Frame {
 
     /// A [cleared](Self::clear) frame's stack has nothing to drop.
     #[inline]
-    fn set_stack(&mut self, stack: Stack) {
+    pub(crate) fn set_stack(&mut self, stack: Stack) {
         mem::forget(mem::replace(&mut self.stack, stack));
     }
 
     /// Drops every handle, and forgets what was heard. The other fields stay as they are.
     #[inline]
     fn clear(&mut self) {
-        (self.hop, self.heard) = (None, Heard::NOTHING);
-        (self.stack.budget, self.stack.observer) = (BudgetLink::None, None);
+        self.hop = None;
+        let Self { stack, heard, .. } = self;
+        if stack.has_handles() || heard.has_handles() {
+            self.drop_handles();
+        }
+        mem::forget(mem::replace(&mut self.heard, Heard::NOTHING));
+    }
+
+    #[inline(never)]
+    fn drop_handles(&mut self) {
+        (self.stack, self.heard) = (Stack::NONE, Heard::NOTHING);
     }
 
     /// Runs `work` in this context. A future that does so in each poll keeps an [`OwnFrame`].
@@ -117,30 +152,25 @@ impl Frame {
 
 /// A future's frame. It is boxed, so that entering it and moving the future copy only a pointer.
 #[derive(Debug, Default)]
-pub struct OwnFrame(Option<Box<Frame>>);
+pub struct OwnFrame(Slot);
 
 impl OwnFrame {
-    /// A frame that has heard nothing. It is built in its box, since a copy would cost as much again.
+    /// A frame that has heard nothing, to be filled in. Building it elsewhere and copying it would cost
+    /// twice as much.
     #[inline]
-    pub(crate) fn new(
-        inherited: Inherited,
-        hop: Option<HopMark>,
-        stack: impl FnOnce() -> Stack,
-    ) -> Self {
-        let mut boxed = spare_box();
-        (boxed.inherited, boxed.hop) = (inherited, hop);
-        boxed.set_stack(stack());
-        Self(Some(boxed))
+    pub(crate) fn blank(&mut self) -> &mut Frame {
+        if let Some(frame) = &mut *self.0 {
+            frame.clear();
+        }
+        self.0.get_or_insert_with(spare_box)
     }
 
     /// A copy of the current context, for a layer that is in `Service::call`.
     #[inline]
     pub fn current() -> Self {
         let mut boxed = spare_box();
-        Frame::with_current(|above| {
-            boxed.copy_for_layer(above, above.stack.phase == Phase::Calling)
-        });
-        Self(Some(boxed))
+        read_current(|above| boxed.copy_for_layer(above, above.stack.phase == Phase::Calling));
+        Self(ManuallyDrop::new(Some(boxed)))
     }
 
     /// Captures the context at the first poll of a future that was made at `origin`, and says whether its
@@ -151,33 +181,36 @@ impl OwnFrame {
     /// `Buffer` does. Any other future is a call that the service above is making for itself.
     #[inline]
     pub fn capture(&mut self, origin: Origin) -> bool {
-        let frame = self.0.get_or_insert_with(spare_box);
-        frame.clear();
-        let capture = |above: &mut Frame| {
+        let frame = self.blank();
+        read_current(|above| {
             let is_joined = origin.is_joined_to(above);
             frame.copy_for_layer(above, is_joined);
             is_joined
-        };
-        Frame::with_current(capture).unwrap_or(false)
+        })
     }
 
     /// Runs `work` in this context.
     #[inline]
     pub fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        struct SwapBack<'a>(&'a mut Option<Box<Frame>>);
+        struct SwapBack<'a>(&'a mut Slot);
 
         impl Drop for SwapBack<'_> {
             #[inline]
             fn drop(&mut self) {
-                with_frames(|frames| mem::swap(&mut frames.entered, self.0));
+                with_entered(|entered| mem::swap(entered, self.0));
             }
         }
 
         self.0.get_or_insert_with(empty_box);
-        with_frames(|frames| mem::swap(&mut frames.entered, &mut self.0));
+        with_entered(|entered| mem::swap(entered, &mut self.0));
         let _also_in_a_panic = SwapBack(&mut self.0);
         work()
     }
+}
+
+#[cold]
+fn unfilled() -> &'static Frame {
+    &OUTSIDE_ANY_CALL
 }
 
 #[cold]
@@ -190,7 +223,22 @@ fn empty_box() -> Box<Frame> {
 /// A box whose frame has been [cleared](Frame::clear).
 #[inline]
 fn spare_box() -> Box<Frame> {
-    with_frames(|frames| frames.spares.pop()).flatten().unwrap_or_else(|| Box::new(Frame::EMPTY))
+    SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten().unwrap_or_else(new_box)
+}
+
+#[cold]
+fn new_box() -> Box<Frame> {
+    Box::new(Frame::EMPTY)
+}
+
+fn keep_as_spare(mut frame: Box<Frame>) {
+    frame.clear();
+    let _ = SPARES.try_with(|spares| {
+        let mut spares = spares.borrow_mut();
+        if spares.len() < MAX_SPARES {
+            spares.push(frame);
+        }
+    });
 }
 
 impl From<Frame> for OwnFrame {
@@ -198,7 +246,7 @@ impl From<Frame> for OwnFrame {
     fn from(frame: Frame) -> Self {
         let mut boxed = spare_box();
         mem::forget(mem::replace(&mut *boxed, frame));
-        Self(Some(boxed))
+        Self(ManuallyDrop::new(Some(boxed)))
     }
 }
 
@@ -207,8 +255,7 @@ impl Deref for OwnFrame {
 
     #[inline]
     fn deref(&self) -> &Frame {
-        static EMPTY: Frame = Frame::EMPTY;
-        self.0.as_deref().unwrap_or(&EMPTY)
+        self.0.as_deref().unwrap_or_else(|| unfilled())
     }
 }
 
@@ -222,9 +269,8 @@ impl DerefMut for OwnFrame {
 impl Drop for OwnFrame {
     #[inline]
     fn drop(&mut self) {
-        if let Some(mut frame) = self.0.take() {
-            frame.clear();
-            with_frames(|it| (it.spares.len() < MAX_SPARES).then(|| it.spares.push(frame)));
+        if let Some(frame) = self.0.take() {
+            keep_as_spare(frame);
         }
     }
 }
@@ -232,7 +278,25 @@ impl Drop for OwnFrame {
 impl Inherited {
     /// What a call that starts here would inherit.
     pub fn current() -> Self {
-        Frame::with_current(|current| current.inherited).unwrap_or(Self::NOTHING)
+        read_current(|current| current.inherited)
+    }
+}
+
+/// What a call keeps of the context that it was started in.
+#[derive(Debug)]
+pub struct Above {
+    /// See [`Frame::inherited`].
+    pub inherited: Inherited,
+    /// The hop that the call's failure marks.
+    pub hop: Option<HopMark>,
+    /// When a deadline layer above will drop the call.
+    pub timer_at: Time,
+}
+
+impl From<&Frame> for Above {
+    #[inline]
+    fn from(Frame { inherited, hop, stack, .. }: &Frame) -> Self {
+        Self { inherited: *inherited, hop: hop.clone(), timer_at: stack.timer_at }
     }
 }
 
@@ -244,7 +308,7 @@ impl Origin {
     /// The origin of a future that is being made now.
     #[inline]
     pub fn here() -> Self {
-        Self(Frame::with_current(|above| above.stack.phase).unwrap_or(Phase::Outside))
+        Self(read_current(|above| above.stack.phase))
     }
 
     /// Whether the future was made in the `Service::call` of a layer above.
@@ -254,15 +318,12 @@ impl Origin {
 
     /// As [`OwnFrame::capture`], for a `Dependency`, which needs no other layer of a stack.
     #[inline]
-    pub fn capture_for_preset(self) -> (Frame, bool) {
-        let capture = |above: &mut Frame| {
-            (above.inherited, above.hop.clone(), self.is_joined_to(above), above.stack.timer_at)
-        };
-        let (inherited, hop, is_joined, timer_at) =
-            Frame::with_current(capture).unwrap_or((Inherited::NOTHING, None, false, Time::NEVER));
-        let mut frame = Frame::outside_stack(inherited, hop);
-        frame.stack.timer_at = if is_joined { timer_at } else { Time::NEVER };
-        (frame, is_joined)
+    pub fn capture_for_preset(self) -> (Above, bool) {
+        read_current(|above| {
+            let is_joined = self.is_joined_to(above);
+            let timer_at = if is_joined { above.stack.timer_at } else { Time::NEVER };
+            (Above { timer_at, ..Above::from(above) }, is_joined)
+        })
     }
 
     #[inline]

@@ -76,6 +76,11 @@ impl Heard {
         went: Went::NOWHERE,
         replica: None,
     };
+
+    #[inline]
+    pub(super) fn has_handles(&self) -> bool {
+        self.budget.is_some() || self.replica.is_some()
+    }
 }
 
 impl OwnCall {

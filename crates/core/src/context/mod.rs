@@ -27,6 +27,7 @@ pub(crate) mod inherited;
 mod reported;
 pub(crate) mod scoped;
 pub(crate) mod stack;
+pub(crate) mod terms;
 
 use std::time::Duration;
 

@@ -26,14 +26,16 @@ impl<F: Future> Future for Reported<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let earlier = Frame::with_current(|it| it.heard.inner_calls.last_report.take()).flatten();
-        let poll = this.future.poll(cx);
-        Frame::with_current(|current| {
-            let last_report = &mut current.heard.inner_calls.last_report;
-            *this.report = last_report.or(*this.report);
-            *last_report = last_report.or(earlier);
-        });
-        poll.map(|output| (output, *this.report))
+        Frame::ensure(|| {
+            let earlier = Frame::with_current(|it| it.heard.inner_calls.last_report.take());
+            let poll = this.future.poll(cx);
+            Frame::with_current(|current| {
+                let last_report = &mut current.heard.inner_calls.last_report;
+                *this.report = last_report.or(*this.report);
+                *last_report = last_report.or(earlier.flatten());
+            });
+            poll.map(|output| (output, *this.report))
+        })
     }
 }
 

@@ -97,6 +97,10 @@ impl Adjustment {
 
     /// Runs `work` in the surrounding context, with this change.
     pub fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        Frame::ensure(|| self.enter_current(work))
+    }
+
+    fn enter_current<R>(self, work: impl FnOnce() -> R) -> R {
         struct Restore(Inherited, Time);
 
         impl Drop for Restore {

@@ -67,6 +67,12 @@ impl Stack {
         observer: None,
     };
 
+    #[inline]
+    pub(super) fn has_handles(&self) -> bool {
+        self.observer.is_some()
+            || matches!(self.budget, BudgetLink::Lent(_) | BudgetLink::AlreadyUsed(_))
+    }
+
     /// The nanoseconds that the settings above allow an attempt, if they say.
     pub fn allowed(&self) -> Option<u64> {
         (self.allowed != 0).then_some(self.allowed)

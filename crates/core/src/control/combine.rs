@@ -6,6 +6,7 @@ use std::task::Waker;
 use super::end::AttemptEnd;
 use super::interface::{AfterBody, Control, Turn};
 use super::start::AttemptStart;
+use crate::rare::fill;
 use crate::shared::striped::{Local, Striped};
 use crate::{Rejection, Route};
 
@@ -36,7 +37,7 @@ impl<K: Control> Control for Option<K> {
 
     #[inline]
     fn record(&self, permit: Self::Permit, end: &AttemptEnd) {
-        if let Some((control, permit)) = self.as_ref().zip(permit) {
+        if let (Some(control), Some(permit)) = (self, permit) {
             control.record(permit, end);
         }
     }
@@ -48,7 +49,7 @@ impl<K: Control> Control for Option<K> {
 
     #[inline]
     fn release(&self, permit: Self::Permit) {
-        if let Some((control, permit)) = self.as_ref().zip(permit) {
+        if let (Some(control), Some(permit)) = (self, permit) {
             control.release(permit);
         }
     }
@@ -124,21 +125,31 @@ impl<A: Control, B: Control> Control for (A, B) {
 }
 
 /// Gets a permit from `control` unless one is `held`, and asks for its turn.
-#[inline]
+#[inline(always)]
 pub fn ask<K: Control>(
     control: &K,
     held: &mut Option<K::Permit>,
     attempt: &AttemptStart,
     waker: &Waker,
 ) -> Turn {
-    let permit = match held {
-        Some(permit) => permit,
-        None => match control.admit(attempt) {
-            Ok(permit) => held.insert(permit),
-            Err(rejection) => return Turn::Never(rejection),
-        },
-    };
-    control.turn(permit, attempt, waker)
+    // Kept out of line, so that the usual case is compiled for a permit that is known to be new.
+    #[cold]
+    fn ask_again<K: Control>(
+        control: &K,
+        permit: &mut K::Permit,
+        attempt: &AttemptStart,
+        waker: &Waker,
+    ) -> Turn {
+        control.turn(permit, attempt, waker)
+    }
+
+    if let Some(permit) = held {
+        return ask_again(control, permit, attempt, waker);
+    }
+    match control.admit(attempt) {
+        Ok(permit) => control.turn(fill(held, permit), attempt, waker),
+        Err(rejection) => Turn::Never(rejection),
+    }
 }
 
 /// Implements [`Control`] for pointers, by passing every method on to the control that they point to.

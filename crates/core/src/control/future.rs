@@ -8,9 +8,11 @@ use pin_project::{pin_project, pinned_drop};
 use tower_service::Service;
 
 use super::interface::Control;
-use crate::attempt::{Attempt, Event, Terms};
+use super::late::LateOutcome;
+use crate::attempt::{Attempt, Event};
 use crate::context::frame::{Frame, Origin};
 use crate::context::heard::Unsent;
+use crate::context::terms::Terms;
 use crate::cooperate::{poll_cooperate, spend_budget};
 use crate::rejection::{OwnError, classify_result};
 use crate::time::{Time, Timer};
@@ -52,6 +54,7 @@ pub(super) fn terms(frame: &mut Frame, is_joined: bool, attempt_time: u64, now: 
 }
 
 impl<S, Req, F, K: Control, C, M> ResponseFuture<S, Req, F, K, C, M> {
+    #[inline]
     pub(super) fn new(
         attempt: Attempt<K, Req, F>,
         refusal: Option<Rejection>,
@@ -87,13 +90,18 @@ where
         let mut reached = Time(0);
         loop {
             let mut this = self.as_mut().project();
-            let (service, now) =
-                (this.service.as_deref_mut().map_err(|it| *it), || Time::now().max(reached));
-            let event = match *this.refusal {
-                Some(rejection) => Event::Refused(rejection),
-                None => this.attempt.as_mut().poll(this.control, service, now, |_, _, _| {}, cx),
+            let sent = match *this.refusal {
+                Some(rejection) => Err(Event::Refused(rejection)),
+                None if this.attempt.is_asking() => {
+                    let service = this.service.as_deref_mut().map_err(|it| *it);
+                    let now = Time::now().max(reached);
+                    this.attempt.as_mut().send(this.control, service, now, |_, _, _| {}, cx)
+                }
+                None => Ok(()),
             };
+            let event = sent.err().unwrap_or_else(|| this.attempt.as_mut().poll(this.control, cx));
             match event {
+                Event::AsksAgain => {}
                 Event::Waiting(until) if until <= reached => return Poll::Pending,
                 Event::Waiting(until) => {
                     ready!(this.timer.poll_until(until, cx));
@@ -141,8 +149,10 @@ where
         if this.attempt.judge(&mut end, result.is_err(), Time::now).is_err() {
             this.attempt.as_mut().release(this.control);
         } else {
-            let late = this.attempt.as_mut().record(this.control, &mut end);
-            if let (Ok(response), Some(late)) = (&mut result, late) {
+            let after_body = this.attempt.as_mut().record(this.control, &mut end);
+            if let (Ok(response), Some(late)) =
+                (&mut result, after_body.map(|it| LateOutcome::new(it, &end)))
+            {
                 this.classifier.watch(response, late);
             }
             tell_if_blocking_retries(this.attempt.as_mut().frame_mut(), this.control);

@@ -5,7 +5,7 @@ use super::interface::Control;
 use crate::Rejection;
 use crate::attempt::Attempt;
 use crate::context::frame::{Origin, OwnFrame};
-use crate::time::Time;
+use crate::time::{Time, TimeLimit};
 use tower_service::Service;
 
 /// A service under a control.
@@ -42,6 +42,7 @@ impl<S> Guard<S> {
     }
 
     /// Makes an attempt under `control`. It is sent at once if the control allows that.
+    #[inline]
     pub fn call<Req, K: Control, C, M>(
         &mut self,
         control: K,
@@ -52,10 +53,12 @@ impl<S> Guard<S> {
         S: Service<Req>,
     {
         let (origin, mut frame, now) = (Origin::here(), OwnFrame::current(), Time::now());
-        let terms = super::future::terms(&mut frame, origin.is_in_a_call(), self.attempt_time, now);
+        frame.terms =
+            super::future::terms(&mut frame, origin.is_in_a_call(), self.attempt_time, now);
+        frame.limit = TimeLimit::call(now, 0);
         let call = (!self.is_unready).then_some(|request| self.inner.call(request));
-        let (attempt, refusal) =
-            Attempt::new(request, frame, terms).start_in_call(&control, now, call);
+        let mut refusal = None;
+        let attempt = Attempt::start_in_call(request, frame, &control, now, call, &mut refusal);
         let service =
             match self.clone_inner.filter(|_| !attempt.is_in_flight() && refusal.is_none()) {
                 Some(clone) => {

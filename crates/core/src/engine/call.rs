@@ -16,16 +16,18 @@ use std::pin::Pin;
 
 use super::patience::Patience;
 use super::policy::{Policy, RateLimitWait};
-use crate::attempt::{Attempt, Terms};
+use crate::attempt::Attempt;
 use crate::budget::{Budget, Grant};
-use crate::context::frame::{Frame, OwnFrame};
+use crate::context::frame::{Above, Frame, OwnFrame};
 use crate::context::inherited::{HopMark, Inherited};
-use crate::context::stack::{BudgetLink, Stack};
+use crate::context::stack::{BudgetLink, Phase, Stack};
+use crate::context::terms::Terms;
 use crate::control::late::LateOutcome;
-use crate::control::{AttemptEnd, Control};
+use crate::control::{AfterBody, AttemptEnd, Control};
 use crate::decision::Decision;
 use crate::outcome::{Health, Verdict};
 use crate::overrides::RequestOptions;
+use crate::rare::{Rare, fill};
 use crate::replica::{Repeat, Tried};
 use crate::report::report;
 use crate::shared::striped::Local;
@@ -49,7 +51,7 @@ pub struct Call<P, Saved> {
     hop: Option<HopMark>,
     route: Route,
     cost: u32,
-    patience: Option<Box<Patience>>,
+    patience: Rare<Box<Patience>>,
     /// What the layers below are told that the settings allow an attempt, in nanoseconds.
     allowed_below: u64,
     /// When a deadline layer above will drop the call.
@@ -57,11 +59,12 @@ pub struct Call<P, Saved> {
     /// The retry number of another loop of this stack, which retries in place of this one.
     outer_attempt: u32,
     /// The budget of a layer above or below, for a policy that has none.
-    stack_budget: Option<Local<Budget>>,
+    stack_budget: Rare<Local<Budget>>,
     wants_budget: bool,
 
     saved: Option<Saved>,
-    blames_caller: fn(&Saved, Health) -> bool,
+    /// Says whether an attempt failed because of the caller's own request body.
+    pub blames_caller: fn(&Saved, Health) -> bool,
     is_safe: bool,
     is_keyed: bool,
     may_hedge: bool,
@@ -71,7 +74,7 @@ pub struct Call<P, Saved> {
     long_stream: bool,
 
     /// The budget's grant for the retry or the hedge. A call never has both at once.
-    grant: Option<Box<Grant>>,
+    grant: Rare<Box<Grant>>,
     has_asked_for_retry: bool,
     hedge_at: Time,
     /// When the attempt in flight has used half of the time that it shares with a fallback tier.
@@ -120,9 +123,8 @@ pub struct Resumption {
 /// What to do after an attempt has ended.
 #[derive(Debug)]
 pub enum Next<Req> {
-    /// Give the attempt's result to the caller. If its outcome depends on its response's body, have the
-    /// body report that.
-    Done(Report, Option<LateOutcome>),
+    /// Give the attempt's result to the caller.
+    Done(Report),
     /// Drop the result, and start an attempt with this request at this time.
     RetryAt(Time, Req),
     /// Drop the result, and wait for the call's other attempt.
@@ -130,32 +132,31 @@ pub enum Next<Req> {
 }
 
 impl<P: Policy, Saved> Call<P, Saved> {
-    /// A call that has yet to [start](Self::start). `blames_caller` says whether an attempt failed because of
-    /// the caller's own request body.
+    /// A call that has yet to [start](Self::start).
     #[inline]
-    pub fn new(policy: P, blames_caller: fn(&Saved, Health) -> bool) -> Self {
+    pub fn new(policy: P) -> Self {
         Self {
             policy,
-            limit: TimeLimit::call(Time(0), 0),
+            limit: TimeLimit::UNSET,
             inherited: Inherited::NOTHING,
             hop: None,
             route: Route::DEFAULT,
             cost: 0,
-            patience: None,
+            patience: Rare::none(),
             allowed_below: 0,
             timer_at: Time::NEVER,
             outer_attempt: 0,
-            stack_budget: None,
+            stack_budget: Rare::none(),
             wants_budget: false,
             saved: None,
-            blames_caller,
+            blames_caller: |_, _| false,
             is_safe: false,
             is_keyed: false,
             may_hedge: false,
             may_fail_over: false,
             retries_disabled: false,
             long_stream: false,
-            grant: None,
+            grant: Rare::none(),
             has_asked_for_retry: false,
             hedge_at: Time::NEVER,
             fail_over_at: Time::NEVER,
@@ -172,36 +173,39 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
     }
 
-    /// Starts the call in the context `above`. Its deadline is the earliest of the settings', the
-    /// request's own and the inherited one.
+    /// Takes the time limits and the budget from the layers above, for the loop of a hand-made stack.
     #[inline]
+    pub fn join(&mut self, above: &mut Stack) {
+        (*self.stack_budget, self.wants_budget) =
+            match mem::replace(&mut above.budget, BudgetLink::None) {
+                BudgetLink::Lent(budget) => (Some(budget), false),
+                BudgetLink::AlreadyUsed(budget) => (Some(budget), true),
+                BudgetLink::None | BudgetLink::Wanted => (None, true),
+            };
+        self.allowed_below = above.allowed;
+        self.outer_attempt = if above.under_loop { above.attempt } else { 0 };
+    }
+
+    /// Starts the call. Its deadline is the earliest of the settings', the request's own and the
+    /// inherited one.
+    #[inline(always)]
     pub fn start<Req>(
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
         request: &mut Req,
         options: &RequestOptions,
-        Frame { inherited, hop, stack: above, .. }: &mut Frame,
+        above: Above,
         now: Time,
     ) {
-        let policy = &self.policy;
-        (self.inherited, self.hop, self.timer_at) = (*inherited, hop.take(), above.timer_at);
+        Above { inherited: self.inherited, hop: self.hop, timer_at: self.timer_at } = above;
+        let (policy, inherited) = (&self.policy, self.inherited.deadline);
         if let Some(rules) = policy.time_rules() {
             let allowed = rules.deadline.max(options.extended_deadline);
-            let callers = inherited.deadline.minus(options.reserved);
-            self.limit =
-                TimeLimit::call(now, allowed).within(callers.min(now.plus(options.deadline)));
+            let callers = inherited.minus(options.reserved).min(now.plus(options.deadline));
+            self.limit = TimeLimit::call(now, allowed).within(callers);
             self.allowed_below = allowed.min(rules.attempt_timeout);
         } else {
-            // In a hand-made stack, the time limits and the budget are other layers.
-            (self.stack_budget, self.wants_budget) =
-                match mem::replace(&mut above.budget, BudgetLink::None) {
-                    BudgetLink::Lent(budget) => (Some(budget), false),
-                    BudgetLink::AlreadyUsed(budget) => (Some(budget), true),
-                    BudgetLink::None | BudgetLink::Wanted => (None, true),
-                };
-            self.limit = TimeLimit::call(now, u64::MAX).within(inherited.deadline);
-            self.allowed_below = above.allowed;
-            self.outer_attempt = if above.under_loop { above.attempt } else { 0 };
+            self.limit = TimeLimit::call(now, u64::MAX).within(inherited);
         }
         (self.cost, self.is_keyed, self.long_stream) =
             (options.cost, options.keyed, options.long_stream);
@@ -212,32 +216,39 @@ impl<P: Policy, Saved> Call<P, Saved> {
             && !options.no_hedge
             && (options.safe || replay.is_safe_to_hedge(request));
         if options.patient && policy.other_calls().is_some() {
-            self.patience = Some(Box::default());
+            *self.patience = Some(Box::default());
         }
-        self.route = options.route.unwrap_or_else(|| replay.route(request));
+        match &options.route {
+            Some(named) => self.route = *named,
+            None => self.route = replay.route(request),
+        }
         self.is_safe = options.safe || replay.is_safe(request);
         if !self.retries_disabled || replay.always_saves() {
-            self.saved = replay.save(request);
+            // There is nothing to drop, and saying so lets a large copy be made in place.
+            mem::forget(mem::replace(&mut self.saved, replay.save(request)));
         }
         self.is_running = true;
     }
 
     /// Makes the call's next attempt.
     pub fn attempt<Req, F>(&self, request: Req) -> Attempt<P::Control, Req, F> {
-        let (frame, terms) = self.next_attempt();
-        Attempt::new(request, frame, terms)
+        let mut frame = OwnFrame::default();
+        self.open_attempt(frame.blank());
+        Attempt::new(request, frame)
     }
 
-    /// What the next attempt runs under. The calls made inside it leave retrying to this call, if it can.
-    #[inline]
-    pub fn next_attempt(&self) -> (OwnFrame, Terms) {
+    /// Fills in the blank `frame` of the next attempt. The calls made inside it leave retrying to this call,
+    /// if it can.
+    #[inline(always)]
+    pub fn open_attempt(&self, frame: &mut Frame) {
         let (times, rules) = (self.policy.time_rules(), self.policy.retry_rules());
         let can_retry =
             self.is_safe && !self.retries_disabled && !rules.resets_only && self.saved.is_some();
         let loop_above_retries =
             self.inherited.loop_above_retries || can_retry || self.attempts > 0;
-        let inherited = Inherited { loop_above_retries, ..self.inherited };
-        let stack = || Stack {
+        frame.inherited = Inherited { loop_above_retries, ..self.inherited };
+        frame.hop.clone_from(&self.hop);
+        frame.set_stack(Stack {
             allowed: self.allowed_below,
             call_ends: self.limit.ends,
             timer_at: self.timer_at,
@@ -257,53 +268,59 @@ impl<P: Policy, Saved> Call<P, Saved> {
                 || self.attempts > 0 && self.attempts == rules.attempts - 1,
             is_complete: times.is_some(),
             budget: if self.wants_budget { BudgetLink::Wanted } else { BudgetLink::None },
-            ..Stack::NONE
-        };
+            phase: Phase::Outside,
+            observer: None,
+        });
         // A hedge is of use only at once. It is the one later attempt that follows no failure.
         let may_wait = self.attempts == 0 || self.last_cause.is_some();
         let is_patient = may_wait && self.patience.is_some();
-        let terms = Terms {
+        frame.terms = Terms {
             timeout: times.map_or(u64::MAX, |times| times.attempt_timeout),
             allowed: self.limit.allowed,
             may_wait,
             patient_since: is_patient.then_some(self.limit.started),
             must_be_sent: times.is_none() && self.attempts == 0 && self.resends == 0,
         };
-        (OwnFrame::new(inherited, self.hop.clone(), stack), terms)
     }
 
     /// Counts `attempt` as sent, unless it has been counted.
     #[inline]
-    pub fn count<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>) {
-        self.note_replica(attempt.as_mut());
+    pub fn count<Req, F>(&mut self, attempt: Pinned<'_, P, Req, F>) {
+        if !attempt.is_known_to_call() {
+            self.note_sent(attempt);
+        }
+    }
+
+    fn note_sent<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>) {
+        if attempt.heard().went.replica.is_some() {
+            self.note_replica(attempt.as_mut());
+        }
         if attempt.as_mut().set_counted(true) {
             return;
         }
         self.attempts = self.attempts.saturating_add(1);
-        if let Some(grant) = &mut self.grant {
+        if let Some(grant) = &mut *self.grant {
             grant.set_sent(true);
         }
         if self.attempts_observed < self.attempts {
             self.attempts_observed = self.attempts;
             self.policy.observe(Decision::AttemptSent { number: self.attempts });
-            if let Some(hedger) =
-                self.policy.hedger().filter(|_| self.may_hedge && self.attempts == 1)
-            {
-                hedger.count_call();
-                let sent_at = attempt.limit().started;
-                self.hedge_at = hedger.delay().map_or(Time::NEVER, |delay| sent_at.plus(delay));
+            if self.may_hedge && self.attempts == 1 {
+                self.plan_hedge(attempt.limit().started);
             }
         }
     }
 
-    /// Tells the controls how `attempt` ended, and decides what comes next. `clock` is not read for a
-    /// success, unless hedging is on.
+    /// Tells the controls how `attempt` ended, and decides what comes next. If its outcome depends on its
+    /// response's body, this fills `late` for the body to report to. `clock` is not read for a success,
+    /// unless hedging is on.
     #[inline]
     pub fn finish<Req, F>(
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
         mut attempt: Pinned<'_, P, Req, F>,
         Ending { verdict, is_error, status, is_hedged }: Ending,
+        late: &mut Option<LateOutcome>,
         clock: impl Fn() -> Time,
     ) -> Next<Req> {
         let mut end = attempt.end(verdict);
@@ -312,16 +329,20 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
         if let Err(kind) = attempt.judge(&mut end, is_error, &clock) {
             let report = self.reject(attempt, kind, is_hedged);
-            return report.map_or(Next::AwaitOther, |report| Next::Done(report, None));
+            return report.map_or(Next::AwaitOther, Next::Done);
         }
         self.count(attempt.as_mut());
         if end.verdict.failed() {
             return self.fail(replay, attempt, &end, status, is_hedged, clock());
         }
         self.take_offered_budget(attempt.as_mut());
-        self.stack_budget.iter().for_each(|budget| budget.0.call_ended(true));
+        if let Some(budget) = &*self.stack_budget {
+            budget.0.call_ended(true);
+        }
         self.policy.call_succeeded();
-        let late = self.record(attempt, &mut end);
+        if let Some(after_body) = self.record(attempt, &mut end) {
+            fill(late, LateOutcome::new(after_body, &end));
+        }
         // After a retry, the time since the call's start would include its backoff.
         if self.may_hedge
             && end.is_success()
@@ -331,7 +352,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             let first_sent = if self.attempts == 1 { end.sent_at() } else { self.limit.started };
             hedger.record_latency(clock().since(first_sent));
         }
-        Next::Done(self.end(StopReason::Final), late)
+        Next::Done(self.end(StopReason::Final))
     }
 
     /// Adds what the call knows to a verdict that is not a plain success.
@@ -407,21 +428,22 @@ impl<P: Policy, Saved> Call<P, Saved> {
             let kind = limit.rejection().kind();
             self.policy.observe(Decision::Rejected { kind });
             if kind == ErrorKind::DeadlineExceeded {
-                return Next::Done(self.give_up(StopReason::Deadline), None);
+                return Next::Done(self.give_up(StopReason::Deadline));
             }
         }
         // A hedge that has not been sent is called off.
-        self.grant = None;
+        self.grant.clear();
         match self.retry(replay, &end, false, now) {
             Ok((at, request)) => Next::RetryAt(at, request),
-            Err(stop) => Next::Done(self.give_up(stop), None),
+            Err(stop) => Next::Done(self.give_up(stop)),
         }
     }
 
     #[inline]
     fn end(&mut self, stop: StopReason) -> Report {
         self.is_running = false;
-        (self.saved, self.grant) = (None, None);
+        self.saved = None;
+        self.grant.clear();
         report(self.attempts, stop)
     }
 
@@ -430,7 +452,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         attempt.as_mut().release(self.policy.control());
         if attempt.set_counted(false) {
             self.attempts -= 1;
-            if let Some(grant) = &mut self.grant {
+            if let Some(grant) = &mut *self.grant {
                 grant.set_sent(false);
             }
         }
@@ -441,7 +463,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         &self,
         attempt: Pinned<'_, P, Req, F>,
         end: &mut AttemptEnd,
-    ) -> Option<LateOutcome> {
+    ) -> Option<AfterBody> {
         if !end.is_success() && self.is_callers_fault(end.health()) {
             end.verdict.health = Health::Neutral;
         }
@@ -455,8 +477,11 @@ impl<P: Policy, Saved> Call<P, Saved> {
         self.marked_below |= is_marked || heard.inner_calls.already_retried;
     }
 
+    #[inline]
     fn take_offered_budget<Req, F>(&mut self, attempt: Pinned<'_, P, Req, F>) {
-        self.stack_budget = attempt.frame_mut().heard.budget.take().or(self.stack_budget.take());
+        if attempt.heard().budget.is_some() {
+            *self.stack_budget = attempt.frame_mut().heard.budget.take();
+        }
     }
 
     fn budget(&self) -> Option<Budget> {

@@ -48,9 +48,12 @@ pub struct WaitingRoom {
     occupied: Arc<()>,
 }
 
-/// A call's place in a [`WaitingRoom`].
+/// A call's place in a [`WaitingRoom`]. It is boxed, because every permit has room for one.
 #[derive(Debug)]
-pub struct Waiter {
+pub struct Waiter(Box<Wait>);
+
+#[derive(Debug)]
+struct Wait {
     since: Time,
     asks_at: Time,
     gives_up_at: Time,
@@ -61,7 +64,7 @@ impl Waiter {
     /// The rest of its present wait, if there is any. A call that is polled often gets no more chances
     /// than the others.
     pub fn rest(&self, now: Time) -> Option<Turn> {
-        (now < self.asks_at).then(|| Turn::After(Duration::from_nanos(self.asks_at.since(now))))
+        (now < self.0.asks_at).then(|| Turn::After(Duration::from_nanos(self.0.asks_at.since(now))))
     }
 }
 
@@ -106,14 +109,16 @@ impl WaitingRoom {
             let patience = if deadline == Time::NEVER { EPISODE_GAP } else { most };
             let gives_up_at = attempt.now().plus(patience);
             let (since, _place) = (attempt.now(), self.occupied.clone());
-            *waiter = Some(Waiter { since, asks_at: gives_up_at, gives_up_at, _place });
+            *waiter =
+                Some(Waiter(Box::new(Wait { since, asks_at: gives_up_at, gives_up_at, _place })));
         }
         let Some(waiter) = waiter else { return Turn::Never(rejection) };
         self.last_refusal = attempt.now().0;
-        if self.other_route_succeeded > waiter.since.0 {
-            waiter.gives_up_at = waiter.gives_up_at.min(waiter.since.plus(self.failure_takes));
+        let Wait { since, asks_at, gives_up_at, .. } = &mut *waiter.0;
+        if self.other_route_succeeded > since.0 {
+            *gives_up_at = since.plus(self.failure_takes).min(*gives_up_at);
         }
-        waiter.asks_at = attempt.now().plus(ASK_EVERY).min(waiter.gives_up_at);
+        *asks_at = attempt.now().plus(ASK_EVERY).min(*gives_up_at);
         waiter.rest(attempt.now()).unwrap_or(Turn::Never(rejection))
     }
 

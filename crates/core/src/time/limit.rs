@@ -15,14 +15,19 @@ pub struct TimeLimit {
     kind: Kind,
 }
 
-/// Which limit `ends` comes from.
+/// Which limit `ends` comes from. It fills a word, because padding makes a [`TimeLimit`] slow to copy.
 #[derive(Clone, Copy, Debug)]
+#[repr(u64)]
 enum Kind {
     Deadline,
     AttemptTimeout,
 }
 
 impl TimeLimit {
+    /// Stands in until there is a limit.
+    pub const UNSET: Self =
+        Self { started: Time(0), ends: Time(0), allowed: 0, kind: Kind::Deadline };
+
     /// A deadline of `span` from `now`.
     #[inline]
     pub fn call(now: Time, span: u64) -> Self {

@@ -5,6 +5,7 @@
 //! thread. That call has a later deadline, and need not move the `Sleep` unless it fires.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,6 +17,7 @@ use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep_until};
 
 use super::Time;
+use crate::rare::fill;
 
 /// The most unused alarms that one thread keeps.
 const MAX_SPARES: usize = 128;
@@ -44,6 +46,7 @@ struct Bell {
 }
 
 impl Bell {
+    #[inline]
     fn set_for(&self) -> Time {
         Time(self.set_for.load(Ordering::Acquire))
     }
@@ -62,6 +65,7 @@ impl Bell {
         drop(sleep);
     }
 
+    #[cold]
     fn set(self: &Arc<Self>, at: Time) -> Poll<()> {
         let Some(deadline) = at.instant() else { return Poll::Pending };
         self.unset();
@@ -88,11 +92,16 @@ impl Wake for Bell {
 impl Alarm {
     fn spare_or_new() -> Self {
         let runtime = Handle::current().id();
-        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
-        spare.filter(|spare| spare.runtime == runtime).unwrap_or_else(|| {
-            let (user, sleep) = (AtomicWaker::new(), Mutex::new(None));
-            Self { bell: Arc::new(Bell { user, set_for: Time::NEVER.0.into(), sleep }), runtime }
-        })
+        match SPARES.try_with(|spares| spares.borrow_mut().pop()) {
+            Ok(Some(spare)) if spare.runtime == runtime => spare,
+            _ => Self::new(runtime),
+        }
+    }
+
+    #[cold]
+    fn new(runtime: runtime::Id) -> Self {
+        let (user, sleep) = (AtomicWaker::new(), Mutex::new(None));
+        Self { bell: Arc::new(Bell { user, set_for: Time::NEVER.0.into(), sleep }), runtime }
     }
 
     fn keep_as_spare(self) {
@@ -117,15 +126,19 @@ impl Drop for Alarm {
 /// A timer that costs nothing until it is first polled, and can be pointed at a new time. It may wake
 /// its task early.
 #[derive(Debug, Default)]
-pub struct Timer(Option<Alarm>);
+pub struct Timer(ManuallyDrop<Option<Alarm>>);
 
 impl Timer {
     /// Is ready once `at` has passed.
+    #[inline]
     pub fn poll_until(&mut self, at: Time, cx: &mut Context<'_>) -> Poll<()> {
         if at == Time::NEVER {
             return Poll::Pending;
         }
-        let bell = &self.0.get_or_insert_with(Alarm::spare_or_new).bell;
+        let Alarm { bell, .. } = match &mut *self.0 {
+            Some(alarm) => alarm,
+            none => fill(none, Alarm::spare_or_new()),
+        };
         // The task registers first, so that the alarm cannot fire unnoticed in between.
         bell.user.register(cx.waker());
         if bell.set_for() <= at { Poll::Pending } else { bell.set(at) }
@@ -166,7 +179,7 @@ mod tests {
             bell.set_for.store(at.0, Ordering::Release);
             *sleep = Some(Box::pin(sleep_until(at.instant().unwrap())));
         });
-        let mut timer = Timer(Some(alarm));
+        let mut timer = Timer(ManuallyDrop::new(Some(alarm)));
         let fired = std::future::poll_fn(|cx| timer.poll_until(at, cx));
         tokio::time::timeout(Duration::from_secs(2), fired).await.unwrap();
     }

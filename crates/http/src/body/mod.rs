@@ -39,15 +39,15 @@ pub struct ResponseBody<B> {
 
 impl<B> ResponseBody<B> {
     #[inline]
-    pub(crate) fn new(inner: B, terms: BodyTerms) -> Self {
-        let BodyTerms { deadline, idle_timeout, late, may_be_silent, is_download } = terms;
+    pub(crate) fn new(inner: B, terms: &mut BodyTerms) -> Self {
+        let BodyTerms { deadline, idle_timeout, may_be_silent, is_download, .. } = *terms;
         let kind = match may_be_silent {
             _ if is_download => BodyKind::Download,
             false => BodyKind::Ordinary,
             true if deadline == Time::NEVER => BodyKind::LongStream,
             true => BodyKind::FollowsUpload,
         };
-        let watch = late.map(|late| BodyWatch::new(late, kind));
+        let watch = terms.late.take().map(|late| BodyWatch::new(late, kind));
         let deadline = BodyDeadline::new(deadline).with_idle_timeout(idle_timeout);
         Self { inner: Some(inner), deadline, watch }
     }
@@ -55,7 +55,7 @@ impl<B> ResponseBody<B> {
 
 impl<B: Default> Default for ResponseBody<B> {
     fn default() -> Self {
-        Self::new(B::default(), BodyTerms::unwatched(None))
+        Self::new(B::default(), &mut BodyTerms::unwatched(None))
     }
 }
 

@@ -58,7 +58,7 @@ where
 /// Ends the response's body when its reader has waited for `timeout` nanoseconds.
 pub fn limit_silence(response: &mut Response<tonic::body::Body>, timeout: u64) {
     if timeout != u64::MAX && !response.body().is_end_stream() {
-        let terms = BodyTerms { idle_timeout: timeout, ..BodyTerms::unwatched(None) };
+        let terms = &mut BodyTerms { idle_timeout: timeout, ..BodyTerms::unwatched(None) };
         let body = ResponseBody::new(std::mem::take(response.body_mut()), terms);
         let to_status = |error: Error| error.downcast::<Status>().unwrap_or_else(Status::from);
         *response.body_mut() = tonic::body::Body::new(body.map_err(to_status));
@@ -84,7 +84,7 @@ where
         true => Status::from(limit.rejection()),
         false => Status::from(faults::with_code(error)),
     };
-    let body = ResponseBody::new(body, BodyTerms::unwatched(deadline));
+    let body = ResponseBody::new(body, &mut BodyTerms::unwatched(deadline));
     if body.is_end_stream() {
         return tonic::body::Body::empty();
     }

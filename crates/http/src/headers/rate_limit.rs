@@ -28,7 +28,8 @@ struct Announced {
 
 #[inline]
 pub(super) fn is_rate_limit_header(name: &HeaderName) -> bool {
-    PREFIXES.iter().any(|prefix| name.as_str().starts_with(prefix))
+    let name = name.as_str();
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// How long it is until every used-up quota is renewed. `None` if no quota is used up.

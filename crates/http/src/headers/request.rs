@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use http::header::{CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use stormbreak_core::Priority;
 use stormbreak_core::internal::{COHORT_HEADER, PRIORITY_HEADER, parse_cohort, parse_priority};
@@ -51,6 +51,8 @@ pub struct Signals {
     priority: Option<Priority>,
     /// The cohort of the user's request.
     pub cohort: Option<u8>,
+    /// The request goes by gRPC's names for these. Only [`take`](Self::take) finds that out.
+    pub is_grpc: bool,
 }
 
 impl Signals {
@@ -96,21 +98,28 @@ impl Signals {
     }
 
     /// Reads the headers and removes them, so that a proxy does not forward outdated values.
+    #[inline]
     pub fn take(headers: &mut HeaderMap) -> Self {
-        if !Self::are_in(headers) {
-            return Self::default();
+        let (mut wire, mut has_signals) = (None, false);
+        for (name, value) in &*headers {
+            if name == CONTENT_TYPE {
+                wire = wire.or(Some(value));
+            } else {
+                has_signals |= is_signal(name);
+            }
         }
+        let is_grpc = wire.is_some_and(|value| Wire::of_content_type(value).has_grpc_headers());
+        Self {
+            is_grpc,
+            ..if has_signals { Self::read_and_remove(headers) } else { Self::default() }
+        }
+    }
+
+    fn read_and_remove(headers: &mut HeaderMap) -> Self {
         let signals = Self::read(headers);
         headers.remove(GRPC_TIMEOUT);
         Self::remove_private(headers);
         signals
-    }
-
-    /// Whether any of the headers is there, even with a malformed value.
-    #[inline]
-    pub fn are_in(headers: &HeaderMap) -> bool {
-        let is_signal = |name| name == GRPC_TIMEOUT || PRIVATE.contains(&name);
-        headers.keys().map(HeaderName::as_str).any(is_signal)
     }
 
     /// Removes all but `grpc-timeout`, which is part of its protocol.
@@ -140,6 +149,11 @@ impl Signals {
     }
 }
 
+#[inline]
+fn is_signal(name: &HeaderName) -> bool {
+    matches!(name.as_str(), GRPC_TIMEOUT) || PRIVATE.contains(&name.as_str())
+}
+
 fn may_still_be_arriving(request: &impl HttpRequest) -> bool {
     let headers = request.headers();
     let declared_length = all_items(headers, &CONTENT_LENGTH).find_map(whole_number);
@@ -151,14 +165,13 @@ fn may_still_be_arriving(request: &impl HttpRequest) -> bool {
         || Wire::of(headers).has_grpc_headers()
 }
 
-/// Writes an attempt's time left and retry number, under gRPC's names for gRPC and gRPC-Web.
+/// Writes an attempt's time left and retry number, under gRPC's names if it [is `grpc`](Signals::is_grpc).
 #[inline]
-pub fn stamp(headers: &mut HeaderMap, left: Option<Duration>, retry_attempt: u32) {
+pub fn stamp(headers: &mut HeaderMap, grpc: bool, left: Option<Duration>, retry_attempt: u32) {
     static NAMES: [[HeaderName; 2]; 2] = [
         [HeaderName::from_static(TIMEOUT), HeaderName::from_static(ATTEMPT)],
         [HeaderName::from_static(GRPC_TIMEOUT), HeaderName::from_static(GRPC_ATTEMPT)],
     ];
-    let grpc = Wire::of(headers).has_grpc_headers();
     let [timeout_name, attempt_name] = &NAMES[usize::from(grpc)];
     if let Some(left) = left {
         let sent = left - MARGIN.min(left / 2);

@@ -2,6 +2,7 @@
 
 use std::iter;
 
+use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The room that is made for each header at first.
@@ -15,9 +16,12 @@ const USUAL_BYTES: usize = 80;
 pub(crate) struct SavedHeaders(Vec<u8>);
 
 impl SavedHeaders {
-    pub(crate) fn new(headers: &HeaderMap) -> Self {
+    /// Also says whether there is a `content-length`, which saves a lookup.
+    pub(crate) fn new(headers: &HeaderMap) -> (Self, bool) {
+        let mut has_length = false;
         let mut bytes = Vec::with_capacity(headers.len() * USUAL_BYTES);
         for (name, value) in headers {
+            has_length |= name == CONTENT_LENGTH;
             let name = name.as_str().as_bytes();
             // `http` keeps a name under 64 KiB, and no value has 2⁴⁷ bytes.
             let framing = (value.len() as u64) << 17 | (name.len() as u64) << 1;
@@ -25,7 +29,7 @@ impl SavedHeaders {
             bytes.extend_from_slice(name);
             bytes.extend_from_slice(value.as_bytes());
         }
-        Self(bytes)
+        (Self(bytes), has_length)
     }
 
     /// The same headers in the same order.

@@ -230,12 +230,13 @@ fn a_stamp_holds_back_a_margin_and_has_at_most_eight_digits() {
         (Duration::MAX, "18446744073709551615", "99999999H"),
     ] {
         let mut plain = HeaderMap::new();
-        stamp(&mut plain, Some(left), 0);
+        stamp(&mut plain, false, Some(left), 0);
         assert_eq!(plain, headers(&[("x-request-timeout-ms", http)]));
 
         let content_type = ("content-type", "Application/GRPC+proto");
         let mut call = headers(&[content_type]);
-        stamp(&mut call, Some(left), 2);
+        let is_grpc = Signals::take(&mut call).is_grpc;
+        stamp(&mut call, is_grpc, Some(left), 2);
         assert_eq!(
             call,
             headers(&[content_type, ("grpc-timeout", grpc), ("grpc-previous-rpc-attempts", "2")])
@@ -254,7 +255,7 @@ fn a_full_header_map_goes_unstamped_instead_of_panicking() {
             break;
         }
     }
-    stamp(&mut full, ms(300), 1);
+    stamp(&mut full, false, ms(300), 1);
     assert!(!full.contains_key("x-request-timeout-ms"));
 }
 
@@ -333,7 +334,7 @@ fn saved_headers_keep_their_order_their_repeats_and_what_is_sensitive() {
             .map(|(name, value)| (name.clone(), value.clone(), value.is_sensitive()))
             .collect()
     };
-    assert_eq!(list(&super::SavedHeaders::new(&headers).restore().unwrap()), list(&headers));
+    assert_eq!(list(&super::SavedHeaders::new(&headers).0.restore().unwrap()), list(&headers));
 }
 
 #[test]

@@ -11,8 +11,6 @@ mod tests;
 mod tests_loom;
 
 use bytes::Bytes;
-use http::HeaderMap;
-use http::header::CONTENT_LENGTH;
 use http_body::Body;
 use http_body_util::BodyExt;
 use http_body_util::combinators::BoxBody;
@@ -75,8 +73,8 @@ pub struct ReplayLimit {
 
 impl ReplayLimit {
     #[inline]
-    pub(crate) fn new(bytes: usize, headers: &HeaderMap) -> Self {
-        Self { bytes, sized_by_header: headers.contains_key(CONTENT_LENGTH) }
+    pub(crate) fn new(bytes: usize, sized_by_header: bool) -> Self {
+        Self { bytes, sized_by_header }
     }
 }
 

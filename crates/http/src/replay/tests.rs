@@ -26,7 +26,7 @@ fn send<E>(sender: &Sender<E>, data: &'static str) {
 }
 
 fn limit(bytes: usize) -> ReplayLimit {
-    ReplayLimit::new(bytes, &HeaderMap::new())
+    ReplayLimit::new(bytes, false)
 }
 
 async fn text<B: Body<Error: std::fmt::Debug>>(body: B) -> Bytes {
@@ -138,9 +138,8 @@ async fn a_boxed_body_in_memory_is_shared_whatever_its_size() {
 
 #[tokio::test]
 async fn a_body_declared_too_long_can_be_retried_only_until_it_is_read() {
-    let declared = HeaderMap::from_iter([(http::header::CONTENT_LENGTH, 1000.into())]);
     let mut body = Full::new(Bytes::from(vec![7; 1000])).boxed();
-    let saved = body.save(ReplayLimit::new(10, &declared));
+    let saved = body.save(ReplayLimit::new(10, true));
     drop(body);
     assert_eq!(text(saved.restore().unwrap()).await.len(), 1000);
     assert!(!saved.can_restore());

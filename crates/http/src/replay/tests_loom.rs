@@ -23,7 +23,7 @@ const WHOLE: &[u8] = b"abcd";
 fn recorded<E: Send + 'static>(limit: usize) -> (Upload<E>, SavedBody<Upload<E>>) {
     let frames = WHOLE.chunks(2).map(|chunk| Ok(Frame::data(Bytes::from_static(chunk))));
     let mut body = StreamBody::new(stream::iter(frames)).boxed_unsync();
-    let saved = body.save(ReplayLimit::new(limit, &HeaderMap::new()));
+    let saved = body.save(ReplayLimit::new(limit, false));
     (body, saved)
 }
 
@@ -94,7 +94,7 @@ impl Wake for Woken {
 fn old_attempt_that_waits_on_the_source_is_woken_by_the_retry() {
     loom::model(|| {
         let mut first: Upload = StreamBody::new(stream::pending()).boxed_unsync();
-        let saved = first.save(ReplayLimit::new(WHOLE.len(), &HeaderMap::new()));
+        let saved = first.save(ReplayLimit::new(WHOLE.len(), false));
         let woken = Arc::new(Woken(AtomicBool::new(false)));
         let waker = Waker::from(woken.clone());
         let old = spawn(move || {

@@ -12,14 +12,17 @@ use crate::request::HttpRequest;
 use crate::{Reopen, ReplayBody, ReplayLimit};
 
 impl HttpRequest for Request {
+    #[inline]
     fn method(&self) -> &Method {
         self.method()
     }
 
+    #[inline]
     fn headers(&self) -> &HeaderMap {
         self.headers()
     }
 
+    #[inline]
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.headers_mut()
     }
@@ -36,6 +39,7 @@ impl HttpRequest for Request {
         self.url().path()
     }
 
+    #[inline]
     fn overrides(&self) -> Overrides {
         Overrides::new()
     }
@@ -74,9 +78,9 @@ impl Resend for Request {
     fn save(&mut self, limit: usize) -> Option<SavedRequest<SavedHead, Body>> {
         let mut body = self.body_mut().take();
         let headers = mem::take(self.headers_mut());
-        let (head, saved_headers) = (self.try_clone(), SavedHeaders::new(&headers));
+        let (head, (saved_headers, has_length)) = (self.try_clone(), SavedHeaders::new(&headers));
         *self.headers_mut() = headers;
-        let limit = ReplayLimit::new(limit, self.headers());
+        let limit = ReplayLimit::new(limit, has_length);
         let saved = body.as_mut().unwrap_or(&mut Body::default()).save(limit);
         *self.body_mut() = body;
         saved.reopen_with(|| {

@@ -16,18 +16,22 @@ use crate::read_body::{BufferResponse, BufferedBody};
 impl HttpResponse for Response {
     type Bounded = Self;
 
+    #[inline]
     fn status(&self) -> StatusCode {
         self.status()
     }
 
+    #[inline]
     fn headers(&self) -> &HeaderMap {
         self.headers()
     }
 
+    #[inline]
     fn extensions(&self) -> &Extensions {
         self.extensions()
     }
 
+    #[inline]
     fn extensions_mut(&mut self) -> &mut Extensions {
         self.extensions_mut()
     }
@@ -36,7 +40,7 @@ impl HttpResponse for Response {
         Some(self.url().path())
     }
 
-    fn bounded(self, terms: BodyTerms) -> Self {
+    fn bounded(self, terms: &mut BodyTerms) -> Self {
         // A watched response is known to have a body, so its headers need not be read again.
         if terms.late.is_none() && !HeadSummary::read(self.headers()).may_have_body(self.status()) {
             return self;
@@ -71,6 +75,7 @@ impl DownloadResponse for Response {
 }
 
 /// Converts the response so that converting it back keeps its URL.
+#[inline]
 fn into_http(response: Response) -> http::Response<Body> {
     // The URL travels in an extension, which only a response builder can make.
     let (url, mut with_url) = (response.url().clone(), http::Response::builder());

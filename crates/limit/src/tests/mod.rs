@@ -30,8 +30,8 @@ impl Admitted {
 fn ask(limit: &InFlightLimit, time: Duration, route: Route) -> Result<Admitted, Option<Permit>> {
     let time = TimeLimit::call(Time::now(), u64::MAX).within(Time::now().plus(nanos(time)));
     let (mut frame, mut permit) = (Frame::EMPTY, Permit::default());
-    frame.stack.route = route;
-    match limit.gate().turn(&mut permit, &AttemptStart::new(time, &frame, false), Waker::noop()) {
+    (frame.stack.route, frame.limit) = (route, time);
+    match limit.gate().turn(&mut permit, &AttemptStart::new(&frame), Waker::noop()) {
         Turn::Now => Ok(Admitted(limit.clone(), permit, time, route)),
         Turn::Never(_) => Err(None),
         _ => Err(Some(permit)),

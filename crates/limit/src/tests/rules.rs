@@ -74,7 +74,8 @@ async fn attempts_that_would_be_late_are_delayed_before_it_engages() {
     assert_eq!((limit.snapshot().is_engaged(), limit.snapshot().rejections()), (false, 0));
     advance(TIME_LIMIT).await;
     let time = TimeLimit::call(Time::now(), nanos(MS));
-    let attempt = AttemptStart::new(time, &Frame::EMPTY, false);
+    let frame = Frame { limit: time, ..Frame::EMPTY };
+    let attempt = AttemptStart::new(&frame);
     assert!(matches!(limit.gate().turn(&mut delayed, &attempt, Waker::noop()), Turn::Never(_)));
     assert!(limit.snapshot().is_engaged());
 }

@@ -11,7 +11,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use stormbreak_core::control::{AfterBody, AttemptEnd, AttemptStart, Control, Time, Turn};
-use stormbreak_core::internal::{Line, OtherCalls, Place, Scopes, ask, deadline_exceeded};
+use stormbreak_core::internal::{Line, OtherCalls, Place, Rare, Scopes, ask, deadline_exceeded};
 
 use crate::{ErrorKind, Rejection, Route};
 use outage::Outage;
@@ -129,7 +129,7 @@ pub(crate) struct Waiter {
     place_across_hosts: Option<Place>,
 }
 
-type Permit<K> = (Option<<K as Control>::Permit>, Option<Box<Waiter>>);
+type Permit<K> = (Option<<K as Control>::Permit>, Rare<Box<Waiter>>);
 
 impl<K: Control> Patient<K> {
     #[inline]
@@ -197,7 +197,7 @@ impl<K: Control> Patient<K> {
         }
         if turn == Turn::Now {
             next_probe.inspect(|_| lines.outage().probe_sent(now));
-            *waiting = None;
+            waiting.clear();
         }
         turn
     }
@@ -208,7 +208,7 @@ impl<K: Control> Control for Patient<K> {
 
     #[inline]
     fn admit(&self, _attempt: &AttemptStart) -> Result<Permit<K>, Rejection> {
-        Ok((None, None))
+        Ok((None, Rare::none()))
     }
 
     #[inline]
@@ -219,7 +219,7 @@ impl<K: Control> Control for Patient<K> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn record(&self, (permit, _): Permit<K>, end: &AttemptEnd) {
         let Some(permit) = permit else { return };
         self.controls.record(permit, end);

@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 use pin_project::pin_project;
 use stormbreak_backoff::internal::{Driver, Messages, Placement};
 use stormbreak_core::internal::{
-    BodyTerms, Call, Frame, Local, Origin, RequestOptions, Time, TimeLimit, Verdict, poll_cooperate,
+    BodyTerms, Frame, Local, Origin, RequestOptions, Time, TimeLimit, Verdict, poll_cooperate,
 };
 use tower_service::Service;
 
@@ -20,8 +20,9 @@ use crate::{Cause, Dependency, ErrorMode, Overrides, Rejection, Report};
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<S, P, Req, Saved, F> {
     unstarted: Option<Unstarted>,
-    /// What was passed to `send_with`.
+    /// What was passed to `send_with`, and then also what the request and the settings say.
     options: RequestOptions,
+    is_grpc: bool,
     #[pin]
     driver: Driver<DependencyPolicy, S, Req, Saved, F>,
     protocol: P,
@@ -37,28 +38,33 @@ type PresetDriver<S, Req, Saved> =
     Driver<DependencyPolicy, S, Req, Saved, <S as Service<Req>>::Future>;
 
 impl Unstarted {
-    #[inline]
+    /// Says whether the request goes by gRPC's header names.
+    #[inline(never)]
     fn start<P: Protocol<Req, S::Response, S::Error>, S: Service<Req>, Req>(
         self,
         protocol: &P,
-        options: &RequestOptions,
+        options: &mut RequestOptions,
         mut driver: Pin<&mut PresetDriver<S, Req, P::Saved>>,
-    ) {
+    ) -> bool {
         let (Self { shared, origin }, replay) = (self, protocol.replay());
-        let Some(request) = driver.as_mut().request() else { return };
-        let (prepared, now) = (protocol.prepare(request, &shared.settings), Time::now());
-        let mut options = options.and(prepared.options);
+        let Some(request) = driver.as_mut().request() else { return false };
+        let (prepared, now) = (protocol.prepare(request, &shared.settings, options), Time::now());
         options.long_stream |= shared.settings.long_streams;
         options.patient |= shared.settings.patient;
-        let policy = DependencyPolicy::start(shared, prepared.host.as_deref(), &options, now);
-
-        let (mut frame, is_joined) = origin.capture_for_preset();
-        let caller_attempt = &mut frame.inherited.caller_attempt;
-        *caller_attempt = prepared.caller_attempt.max(*caller_attempt);
-        let placement = Placement { is_joined, keeps_results: false };
-        driver.start(replay, Call::new(policy, P::blames_caller), placement, |call, request| {
-            call.start(replay, request, &options, &mut frame, now);
-        });
+        driver.start(
+            replay,
+            || DependencyPolicy::new(shared),
+            |call, request| {
+                call.policy.start(prepared.host.as_deref(), options, now);
+                call.blames_caller = P::blames_caller;
+                let (mut above, is_joined) = origin.capture_for_preset();
+                let caller_attempt = &mut above.inherited.caller_attempt;
+                *caller_attempt = prepared.caller_attempt.max(*caller_attempt);
+                call.start(replay, request, options, above, now);
+                Placement { is_joined, keeps_results: false }
+            },
+        );
+        prepared.is_grpc
     }
 }
 
@@ -79,6 +85,7 @@ where
         Self {
             unstarted: Some(Unstarted { shared, origin }),
             options,
+            is_grpc: false,
             driver: Driver::new(service, request),
             protocol,
         }
@@ -94,7 +101,7 @@ where
         let mut this = future.as_mut().project();
         if let Some(unstarted) = this.unstarted.take() {
             this.options.is_resumed = true;
-            unstarted.start(this.protocol, this.options, this.driver.as_mut());
+            *this.is_grpc = unstarted.start(this.protocol, this.options, this.driver.as_mut());
             this.driver.resume(this.protocol.replay(), resumption)?;
         }
         Ok(future)
@@ -117,15 +124,17 @@ where
             ready!(poll_cooperate(cx));
         }
         if let Some(unstarted) = this.unstarted.take() {
-            unstarted.start(protocol, this.options, this.driver.as_mut());
+            *this.is_grpc = unstarted.start(protocol, this.options, this.driver.as_mut());
         }
-        this.driver.poll(&Speaking { protocol }, cx)
+        this.driver.poll(&Speaking { protocol, options: this.options, is_grpc: *this.is_grpc }, cx)
     }
 }
 
 /// A protocol, in the form that the driver needs.
 struct Speaking<'a, P> {
     protocol: &'a P,
+    options: &'a RequestOptions,
+    is_grpc: bool,
 }
 
 impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'_, P> {
@@ -152,7 +161,13 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
     ) {
         // A third party is sent none of our headers.
         if !policy.shared.settings.external {
-            P::stamp(request, || deadline.left(now), frame.retry_attempt(), &frame.inherited);
+            P::stamp(
+                request,
+                self.is_grpc,
+                || deadline.left(now),
+                frame.retry_attempt(),
+                &frame.inherited,
+            );
         }
     }
 
@@ -171,20 +186,25 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         self.protocol.status(result)
     }
 
-    #[inline]
+    #[inline(always)]
     fn output(
         &self,
         policy: &DependencyPolicy,
         result: Result<P::Judged, Self::Failure>,
         report: Report,
-        mut body: BodyTerms,
+        body: &mut BodyTerms,
     ) -> Self::Output {
-        (body.idle_timeout, body.is_download) = (policy.idle_timeout, policy.is_download);
+        body.idle_timeout = policy.shared.settings.idle_timeout_for(self.options);
+        body.is_download = self.options.is_download;
+        let failure = match result {
+            Ok(response) => match self.protocol.finish(response, report, body) {
+                Ok(response) => return Ok(response),
+                Err(failure) => failure,
+            },
+            Err(failure) => failure,
+        };
         let name = &policy.shared.telemetry.name_for_errors;
-        match result.and_then(|response| self.protocol.finish(response, report, body)) {
-            Ok(response) => Ok(response),
-            Err(failure) => Err(P::Mode::reported(failure, Some(report), Some(name)).into()),
-        }
+        Err(P::Mode::reported(failure, Some(report), Some(name)).into())
     }
 
     fn inner(error: E) -> Self::Failure {

@@ -33,6 +33,7 @@ impl<P> DependencyLayer<P> {
 
     /// Makes a call through a service that is used only once, without cloning the dependency.
     #[cfg(feature = "reqwest-middleware")]
+    #[inline]
     pub(crate) fn send_through<S: Service<Req>, Req>(
         &self,
         service: S,

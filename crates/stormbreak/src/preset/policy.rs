@@ -3,8 +3,8 @@
 use stormbreak_backoff::internal::log_decision;
 use stormbreak_breaker::internal::{BreakerControl, Circuit};
 use stormbreak_core::internal::{
-    Budget, Decision, Hedger, Local, OtherCalls, Policy, RequestOptions, RetryRules, Striped, Time,
-    TimeRules, contain_panic, hash_host,
+    Budget, Decision, Hedger, Local, OtherCalls, Policy, Rare, RequestOptions, RetryRules, Striped,
+    Time, TimeRules, contain_panic, fill, hash_host,
 };
 use stormbreak_limit::internal::Gate;
 use stormbreak_pause::internal::PauseControl;
@@ -12,17 +12,14 @@ use stormbreak_pause::internal::PauseControl;
 use crate::dependency::{Settings, Shared};
 use crate::patience::{AllLines, Patient};
 use crate::telemetry::InFlight;
-use crate::{CircuitBreaker, InFlightLimit, SharedPause};
+use crate::{CircuitBreaker, InFlightLimit};
 
 /// One call's view of its dependency. It keeps the settings that were in effect when it was made.
 pub(crate) struct DependencyPolicy {
     pub(crate) shared: Local<Shared>,
     /// The request's host, if each host has its own controls.
-    per_host: Option<Box<Host>>,
+    per_host: Rare<Box<Host>>,
     in_flight: Option<InFlight>,
-    /// The nanoseconds for which the response's body may be silent.
-    pub(crate) idle_timeout: u64,
-    pub(crate) is_download: bool,
 }
 
 struct Host {
@@ -36,26 +33,22 @@ type Chain = (Option<Striped<PauseControl>>, (BreakerControl<Striped<Circuit>>, 
 pub(crate) type Controls = Patient<Chain>;
 
 impl DependencyPolicy {
-    /// Counts a call, and picks the controls of `host` if it has its own.
     #[inline]
-    pub(crate) fn start(
-        shared: Local<Shared>,
-        host: Option<&str>,
-        options: &RequestOptions,
-        now: Time,
-    ) -> Self {
-        let per_host = host.map(|host| {
-            Box::new(Host {
-                hash: hash_host(host),
-                controls: controls_of_host(&shared, host, options.patient),
-            })
-        });
-        let in_flight = (!options.is_resumed).then(|| {
+    pub(crate) fn new(shared: Local<Shared>) -> Self {
+        Self { shared, per_host: Rare::none(), in_flight: None }
+    }
+
+    /// Counts the call, and picks the controls of `host` if it has its own.
+    #[inline(always)]
+    pub(crate) fn start(&mut self, host: Option<&str>, options: &RequestOptions, now: Time) {
+        let shared = &*self.shared;
+        if let Some(host) = host {
+            *self.per_host = Some(Host::new(shared, host, options.patient));
+        }
+        if !options.is_resumed {
             shared.budget.count_call(now);
-            shared.telemetry.call_started(now)
-        });
-        let idle_timeout = shared.settings.idle_timeout_for(options);
-        Self { in_flight, is_download: options.is_download, shared, per_host, idle_timeout }
+            fill(&mut self.in_flight, shared.telemetry.call_started(now));
+        }
     }
 }
 
@@ -75,27 +68,27 @@ pub(crate) fn controls(
     limit: &InFlightLimit,
     lines: &AllLines,
 ) -> Controls {
+    let pause = settings.pause().map(|pause| pause.control().clone());
     Patient {
-        controls: chain(settings.pause(), breaker, limit),
+        controls: (pause, (BreakerControl(breaker.circuit().clone()), limit.gate().clone())),
         lines: Some(lines.main.clone()),
         shares_limit: false,
         is_paced: settings.pacing().is_some(),
     }
 }
 
-fn controls_of_host(shared: &Shared, host: &str, is_patient: bool) -> Controls {
-    let pause = shared.settings.pause().map(|pause| pause.scope(host));
-    Patient {
-        controls: chain(pause.as_ref(), &shared.breaker.scope(host), &shared.limit.scope(host)),
-        lines: is_patient.then(|| shared.lines.of_host(host)),
-        shares_limit: shared.limit.max_in_flight().is_some(),
-        is_paced: shared.controls.is_paced,
+impl Host {
+    fn new(shared: &Shared, name: &str, is_patient: bool) -> Box<Self> {
+        let pause = shared.settings.pause().map(|pause| pause.scope(name).control().clone());
+        let breaker = BreakerControl(shared.breaker.circuit_of(name));
+        let controls = Patient {
+            controls: (pause, (breaker, shared.limit.gate_of(name))),
+            lines: is_patient.then(|| shared.lines.of_host(name)),
+            shares_limit: shared.limit.max_in_flight().is_some(),
+            is_paced: shared.controls.is_paced,
+        };
+        Box::new(Self { hash: hash_host(name), controls })
     }
-}
-
-fn chain(pause: Option<&SharedPause>, breaker: &CircuitBreaker, limit: &InFlightLimit) -> Chain {
-    let breaker = BreakerControl(breaker.circuit().clone());
-    (pause.map(|pause| pause.control().clone()), (breaker, limit.gate().clone()))
 }
 
 impl Policy for DependencyPolicy {
@@ -112,7 +105,7 @@ impl Policy for DependencyPolicy {
 
     fn budget(&self, has_retried: bool) -> Option<Budget> {
         let budget = &self.shared.budget;
-        Some(match &self.per_host {
+        Some(match &*self.per_host {
             Some(host) => budget.for_host(host.hash, has_retried),
             None => budget.clone().into(),
         })
@@ -144,13 +137,13 @@ impl Policy for DependencyPolicy {
         self.shared.backoff.draw(retry, longest)
     }
 
-    #[inline]
+    #[inline(always)]
     fn observe(&self, decision: Decision) {
         log_decision(|| self.name(), decision);
         self.shared.telemetry.record(decision, self.in_flight.as_ref());
     }
 
-    #[inline]
+    #[inline(always)]
     fn call_ended(&mut self) {
         if let Some(in_flight) = self.in_flight.take() {
             self.shared.telemetry.call_ended(in_flight);

@@ -1,6 +1,6 @@
 use std::marker::PhantomData;
 
-use stormbreak_core::internal::{BodyTerms, Time, TimeLimit, classify_result};
+use stormbreak_core::internal::{BodyTerms, RequestOptions, Time, TimeLimit, classify_result};
 
 use super::{Prepared, Protocol};
 use crate::dependency::Settings;
@@ -42,12 +42,9 @@ where
     }
 
     #[inline]
-    fn prepare(&self, request: &mut Req, _settings: &Settings) -> Prepared {
-        Prepared {
-            options: self.classifier.overrides(request).into(),
-            caller_attempt: 0,
-            host: None,
-        }
+    fn prepare(&self, request: &mut Req, _: &Settings, options: &mut RequestOptions) -> Prepared {
+        options.add(self.classifier.overrides(request));
+        Prepared::default()
     }
 
     #[inline]
@@ -58,14 +55,24 @@ where
         _body_deadline: Option<Time>,
     ) -> (Result<Res, M::Error>, Outcome) {
         let outcome = self.classifier.classify(&result);
-        let result = result.map_err(M::inner);
-        let own = result.as_ref().err().and_then(M::as_own);
-        (result, classify_result(own, || outcome).into())
+        match result {
+            Ok(response) => (Ok(response), outcome),
+            Err(error) => {
+                let error = M::inner(error);
+                let verdict = classify_result(M::as_own(&error), || outcome);
+                (Err(error), verdict.into())
+            }
+        }
     }
 
     #[inline]
-    fn finish(&self, mut response: Res, report: Report, body: BodyTerms) -> Result<Res, M::Error> {
-        if let Some(late) = body.late {
+    fn finish(
+        &self,
+        mut response: Res,
+        report: Report,
+        body: &mut BodyTerms,
+    ) -> Result<Res, M::Error> {
+        if let Some(late) = body.late.take() {
             self.classifier.watch(&mut response, late);
         }
         let mut result = Ok(response);

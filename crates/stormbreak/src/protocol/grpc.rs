@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use stormbreak_core::internal::{BodyTerms, Health, Inherited, Time, TimeLimit};
+use stormbreak_core::internal::{BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit};
 use stormbreak_http::internal::{
     SavedParts, SavedRequest, finish_grpc, judge_grpc, limit_silence, stamp, stamp_priority,
     watch_grpc,
@@ -33,18 +33,24 @@ where
         self
     }
 
-    fn prepare(&self, request: &mut Request<ReqBody>, settings: &Settings) -> Prepared {
+    fn prepare(
+        &self,
+        request: &mut Request<ReqBody>,
+        settings: &Settings,
+        options: &mut RequestOptions,
+    ) -> Prepared {
         let needs_key = !self.is_safe(request);
-        prepare(self, request, settings, needs_key)
+        prepare(self, request, settings, options, needs_key)
     }
 
     fn stamp(
         request: &mut Request<ReqBody>,
+        is_grpc: bool,
         left: impl FnOnce() -> Option<Duration>,
         retry_attempt: u32,
         inherited: &Inherited,
     ) {
-        stamp(request.headers_mut(), left(), retry_attempt);
+        stamp(request.headers_mut(), is_grpc, left(), retry_attempt);
         stamp_priority(request.headers_mut(), inherited.priority, inherited.cohort);
     }
 
@@ -69,10 +75,10 @@ where
         &self,
         mut response: Response<Body>,
         report: Report,
-        body: BodyTerms,
+        body: &mut BodyTerms,
     ) -> Result<Response<Body>, Error> {
         limit_silence(&mut response, body.idle_timeout);
-        if let Some(late) = body.late {
+        if let Some(late) = body.late.take() {
             watch_grpc(self, &mut response, late, body.may_be_silent);
         }
         finish_grpc(&mut response, report);

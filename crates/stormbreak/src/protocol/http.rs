@@ -21,6 +21,7 @@ pub(super) fn prepare<Req: HttpRequest + CarriesKey>(
     replay: &impl Replay<Req>,
     request: &mut Req,
     settings: &Settings,
+    options: &mut RequestOptions,
     needs_key: bool,
 ) -> Prepared {
     let own = Signals::take(request.headers_mut());
@@ -28,12 +29,12 @@ pub(super) fn prepare<Req: HttpRequest + CarriesKey>(
         stamp_priority(request.headers_mut(), own.priority(), own.cohort);
     }
     let keyed = needs_key && settings.keys.as_ref().is_some_and(|keys| keys.apply(request));
-    let mut options = RequestOptions::from(replay.overrides(request));
+    options.add(replay.overrides(request));
     options.safe |= keyed;
     options.keyed |= keyed;
     options.deadline = own.timeout_of(request).map_or(u64::MAX, nanos).min(options.deadline);
     let host = if settings.per_host { host(request) } else { None };
-    Prepared { options, caller_attempt: own.retry_attempt, host }
+    Prepared { caller_attempt: own.retry_attempt, host, is_grpc: own.is_grpc }
 }
 
 /// Whether an attempt ended with `health` because the caller's own body failed or stalled.
@@ -59,18 +60,24 @@ where
     }
 
     #[inline]
-    fn prepare(&self, request: &mut Req, settings: &Settings) -> Prepared {
-        prepare(self, request, settings, true)
+    fn prepare(
+        &self,
+        request: &mut Req,
+        settings: &Settings,
+        options: &mut RequestOptions,
+    ) -> Prepared {
+        prepare(self, request, settings, options, true)
     }
 
     #[inline]
     fn stamp(
         request: &mut Req,
+        is_grpc: bool,
         left: impl FnOnce() -> Option<Duration>,
         retry_attempt: u32,
         inherited: &Inherited,
     ) {
-        stamp(request.headers_mut(), left(), retry_attempt);
+        stamp(request.headers_mut(), is_grpc, left(), retry_attempt);
         stamp_priority(request.headers_mut(), inherited.priority, inherited.cohort);
     }
 
@@ -99,7 +106,7 @@ where
         &self,
         mut response: Res,
         report: Report,
-        body: BodyTerms,
+        body: &mut BodyTerms,
     ) -> Result<Res::Bounded, Error> {
         response.extensions_mut().insert(report);
         Ok(response.bounded(body))

@@ -18,13 +18,14 @@ pub use generic::Generic;
 pub type Failure<P, Req, Res, E> = <<P as Protocol<Req, Res, E>>::Mode as ErrorMode<E>>::Error;
 
 /// What the preset has read from a request before its call starts.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Prepared {
-    pub(crate) options: RequestOptions,
     /// The retry number that a proxied request came with.
     pub(crate) caller_attempt: u32,
     /// The request's host, if each host has controls of its own.
     pub(crate) host: Option<String>,
+    /// The request goes by gRPC's header names.
+    pub(crate) is_grpc: bool,
 }
 
 /// Implemented by `Http`, `Grpc` and [`Generic`], for a service that takes `Req` and gives
@@ -45,13 +46,20 @@ pub trait Protocol<Req, Res, E>: Clone {
 
     fn replay(&self) -> &Self::Replay;
 
-    /// Reads a request and gives it a key if it needs one. This happens once for each call.
-    fn prepare(&self, request: &mut Req, settings: &Settings) -> Prepared;
+    /// Adds what a request says to `options`, and gives it a key if it needs one. This happens once for
+    /// each call.
+    fn prepare(
+        &self,
+        request: &mut Req,
+        settings: &Settings,
+        options: &mut RequestOptions,
+    ) -> Prepared;
 
     /// Writes an attempt's signals into its request.
     #[inline]
     fn stamp(
         _request: &mut Req,
+        _is_grpc: bool,
         _left: impl FnOnce() -> Option<Duration>,
         _retry_attempt: u32,
         _inherited: &Inherited,
@@ -84,6 +92,6 @@ pub trait Protocol<Req, Res, E>: Clone {
         &self,
         response: Self::Judged,
         report: Report,
-        body: BodyTerms,
+        body: &mut BodyTerms,
     ) -> Result<Self::Response, Failure<Self, Req, Res, E>>;
 }

@@ -83,29 +83,60 @@ impl Dependency {
     }
 }
 
+impl DependencyMiddleware {
+    /// Makes the call's future, and fills `resumer` if it may be a download.
+    #[inline]
+    fn start<Run, F>(
+        &self,
+        mut request: Request,
+        extensions: &Mutex<&mut Extensions>,
+        send: Run,
+        resumer: &mut Option<Resumer>,
+    ) -> impl Future<Output = Result<Response, Error>> + use<Run, F>
+    where
+        Run: FnMut(Request) -> F,
+        F: Future<Output = reqwest_middleware::Result<Response>>,
+    {
+        let extensions = lock(extensions);
+        let mut overrides: Overrides = extensions.get().copied().unwrap_or_default();
+        if let Some(reopen) = extensions.get::<Reopen>() {
+            reopen.clone().attach_to(&mut request);
+        }
+        if let Some(make_resumer) = &self.make_resumer {
+            let made = make_resumer(&mut request, overrides);
+            (*resumer, overrides) = (Some(made.0), made.1);
+        }
+        self.layer.send_through(RestOfChain(send), request, overrides)
+    }
+}
+
 #[async_trait::async_trait]
 impl Middleware for DependencyMiddleware {
     async fn handle(
         &self,
-        mut request: Request,
+        request: Request,
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
-        let overrides: Overrides = extensions.get().copied().unwrap_or_default();
-        if let Some(reopen) = extensions.get::<Reopen>() {
-            reopen.clone().attach_to(&mut request);
-        }
-        let resuming = self.make_resumer.as_ref().map(|make| make(&mut request, overrides));
-        let overrides = resuming.as_ref().map_or(overrides, |(_, overrides)| *overrides);
-        let extensions = Mutex::new(extensions);
-        let rest_of_chain = RestOfChain { next, extensions: &extensions };
-        let call = self.layer.send_through(rest_of_chain, request, overrides);
-        let response = call.await.map_err(chain_error)?;
-        Ok(match resuming {
-            Some((resumer, _)) if resumer.is_download() => resumer.follow(response),
+        let (extensions, mut resumer) = (Mutex::new(extensions), None);
+        let send = |request| async {
+            // Each attempt works on a copy, because two can be in flight when a call is hedged.
+            let mut own = Extensions::clone(&lock(&extensions));
+            let result = next.clone().run(request, &mut own).await;
+            **lock(&extensions) = own;
+            result
+        };
+        let response =
+            self.start(request, &extensions, send, &mut resumer).await.map_err(chain_error)?;
+        Ok(match resumer {
+            Some(resumer) if resumer.is_download() => resumer.follow(response),
             _ => response,
         })
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The error that the chain would have given without us, unless `error` is a rejection.
@@ -121,36 +152,22 @@ fn chain_error(error: Error) -> reqwest_middleware::Error {
 }
 
 /// The later middleware and the client, as a service.
-#[derive(Clone)]
-struct RestOfChain<'a, 'e> {
-    next: Next<'a>,
-    extensions: &'a Mutex<&'e mut Extensions>,
-}
+struct RestOfChain<Run>(Run);
 
-impl<'e> RestOfChain<'_, 'e> {
-    fn extensions(&self) -> MutexGuard<'_, &'e mut Extensions> {
-        self.extensions.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl<'a> Service<Request> for RestOfChain<'a, '_> {
+impl<Run, F> Service<Request> for RestOfChain<Run>
+where
+    Run: FnMut(Request) -> F,
+    F: Future<Output = reqwest_middleware::Result<Response>>,
+{
     type Response = Response;
     type Error = reqwest_middleware::Error;
-    type Future =
-        std::pin::Pin<Box<dyn Future<Output = reqwest_middleware::Result<Response>> + Send + 'a>>;
+    type Future = F;
 
     fn poll_ready(&mut self, _cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request) -> Self::Future {
-        let this = self.clone();
-        Box::pin(async move {
-            // Each attempt works on a copy, because two can be in flight when a call is hedged.
-            let mut extensions = Extensions::clone(&this.extensions());
-            let result = this.next.clone().run(request, &mut extensions).await;
-            **this.extensions() = extensions;
-            result
-        })
+    fn call(&mut self, request: Request) -> F {
+        (self.0)(request)
     }
 }

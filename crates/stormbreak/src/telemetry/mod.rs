@@ -84,7 +84,7 @@ impl Counts {
 /// A call that has been counted as started.
 pub(crate) struct InFlight {
     #[cfg(feature = "metrics")]
-    metrics: Option<metrics::CallMetrics>,
+    metrics: stormbreak_core::internal::Rare<metrics::CallMetrics>,
 }
 
 #[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
@@ -127,7 +127,7 @@ impl Telemetry {
         self.every_call.add_to(CALLS);
         InFlight {
             #[cfg(feature = "metrics")]
-            metrics: self.metrics.as_ref().map(|metrics| metrics.call_started(now)),
+            metrics: self.metrics.as_ref().map(|metrics| metrics.call_started(now)).into(),
         }
     }
 
@@ -135,7 +135,9 @@ impl Telemetry {
     pub(crate) fn call_ended(&self, in_flight: InFlight) {
         self.every_call.add_to(CALLS_ENDED);
         #[cfg(feature = "metrics")]
-        if let (Some(call), Some(metrics)) = (in_flight.metrics, &self.metrics) {
+        if let Some(call) = { in_flight }.metrics.take()
+            && let Some(metrics) = &self.metrics
+        {
             metrics.call_ended(call);
         }
     }

@@ -18,7 +18,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         is_hedged: bool,
     ) -> Option<Report> {
         self.take_back(attempt);
-        self.grant = None;
+        self.grant.clear();
         (!is_hedged).then(|| self.end_rejected(kind))
     }
 

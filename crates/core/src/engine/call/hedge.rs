@@ -13,7 +13,7 @@ use crate::time::Time;
 
 impl<P: Policy, Saved> Call<P, Saved> {
     /// Notes which replica `attempt` has gone to, if a set below has just said so.
-    #[inline]
+    #[inline(never)]
     pub(super) fn note_replica<Req, F>(&mut self, mut attempt: Pinned<'_, P, Req, F>) {
         let Some(replica) = attempt.as_mut().frame_mut().heard.went.replica.take() else { return };
         self.tried.add(replica);
@@ -24,6 +24,14 @@ impl<P: Policy, Saved> Call<P, Saved> {
         } else {
             Time::NEVER
         };
+    }
+
+    /// Sets when to hedge a first attempt that was sent at `sent_at`.
+    #[inline(never)]
+    pub(super) fn plan_hedge(&mut self, sent_at: Time) {
+        let Some(hedger) = self.policy.hedger() else { return };
+        hedger.count_call();
+        self.hedge_at = hedger.delay().map_or(Time::NEVER, |delay| sent_at.plus(delay));
     }
 
     /// When to call [`start_hedge`](Self::start_hedge), or `Time::NEVER`.
@@ -64,7 +72,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
         let after = Duration::from_nanos(now.since(self.limit.started));
         policy.observe(Decision::Hedging { after });
-        self.grant = grant;
+        *self.grant = grant;
         self.may_be_running = true;
         let mut hedge = self.attempt(request);
         hedge.set_leaves_tier(fails_over);

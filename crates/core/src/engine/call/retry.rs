@@ -128,7 +128,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         let others = self.policy.other_calls().filter(|_| is_patient && excuse.is_none());
         let to_hear = others.map_or(0, |others| others.time_to_hear().min(half_after(earliest)));
         let wait = earliest.saturating_add(backoff.max(to_hear));
-        self.grant = grant;
+        *self.grant = grant;
         self.policy.observe(Decision::Retrying {
             retry: self.attempts,
             wait: Duration::from_nanos(wait),

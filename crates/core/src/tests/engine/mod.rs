@@ -209,11 +209,11 @@ impl Setup {
 
     /// Starts a call at time zero.
     fn start(self) -> TestCall {
-        let (options, frame) =
-            (self.overrides.into(), &mut Frame::outside_stack(self.inherited, None));
+        let (options, frame) = (self.overrides.into(), &Frame::outside_stack(self.inherited, None));
         let blames_caller = self.blames_caller;
-        let mut call = Call::new(self, blames_caller);
-        call.start(&Plain, &mut (), &options, frame, at(0));
+        let mut call = Call::new(self);
+        call.blames_caller = blames_caller;
+        call.start(&Plain, &mut (), &options, frame.into(), at(0));
         call
     }
 }
@@ -239,8 +239,8 @@ fn finish(
 ) -> Then {
     Pin::new(&mut attempt).frame_mut().heard.own_call = heard;
     let ending = Ending { verdict: verdict.into(), is_error: true, status: None, is_hedged };
-    match call.finish(&Plain, Pin::new(&mut attempt), ending, || at(now)) {
-        Next::Done(report, _) => Then::Done(report.attempts(), report.stop()),
+    match call.finish(&Plain, Pin::new(&mut attempt), ending, &mut None, || at(now)) {
+        Next::Done(report) => Then::Done(report.attempts(), report.stop()),
         Next::RetryAt(time, ()) => Then::RetryAt(time),
         Next::AwaitOther => Then::AwaitOther,
     }

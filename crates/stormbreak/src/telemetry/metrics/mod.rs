@@ -69,7 +69,6 @@ impl Metrics {
         Gauge::new(name, &self.labels(label))
     }
 
-    #[inline]
     pub(super) fn call_started(self: &Arc<Self>, now: Time) -> CallMetrics {
         let handles = self.handles(now);
         handles.calls.increment(1);
@@ -77,7 +76,6 @@ impl Metrics {
         CallMetrics { handles, started: now }
     }
 
-    #[inline]
     pub(super) fn call_ended(&self, CallMetrics { handles, started }: CallMetrics) {
         let now = Time::now();
         handles.in_flight.decrement(1.0);
@@ -120,7 +118,6 @@ impl Metrics {
     }
 
     /// Counts attempt `number`, from 1, of the call that has these handles.
-    #[inline]
     pub(super) fn attempt_sent(self: &Arc<Self>, number: u32, call: Option<&Handles>) {
         match (number, call) {
             (1, Some(handles)) => handles.count_first_attempt(),
