@@ -1,4 +1,4 @@
-//! An optional value that a healthy call does not have.
+//! Optional values that are cheap to drop and to fill.
 
 use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};

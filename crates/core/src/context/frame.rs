@@ -55,9 +55,9 @@ pub struct Frame {
     pub stack: Stack,
     /// What the work has said to the frame's owner.
     pub heard: Heard,
-    /// These two have a meaning only if the frame's owner is an attempt, and are never passed down.
+    /// What the frame's owner runs under, if that is an attempt. It is never passed down.
     pub terms: Terms,
-    /// The attempt's time since it was sent. Before that, the time that it would have.
+    /// That attempt's time since it was sent. Before then, the time that it would have.
     pub limit: TimeLimit,
 }
 
