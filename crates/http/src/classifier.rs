@@ -335,8 +335,10 @@ impl<Req: Resend> Replay<Req> for Http {
     }
 
     fn route(&self, request: &Req) -> Route {
-        let mut parts = request.authority().as_bytes().rsplit(|byte| *byte == b'@');
-        let host_and_port = parts.next().unwrap_or_default();
+        // It stays a `str`, whose hash is not that of its bytes, to match a route that the user makes.
+        let authority = request.authority();
+        let user_ends = authority.bytes().rposition(|byte| byte == b'@');
+        let host_and_port = user_ends.map_or(authority, |at| &authority[at + 1..]);
         Route::http(host_and_port, request.method().as_str(), request.path())
     }
 

@@ -115,3 +115,14 @@ fn a_host_is_one_scope_however_it_is_spelled() {
     assert_eq!(host("https://me:pw@api.example.com:443").as_deref(), Some("api.example.com:443"));
     assert_eq!(host("/relative"), None);
 }
+
+#[test]
+fn the_route_of_a_request_is_the_one_made_from_its_host_method_and_path() {
+    use stormbreak::{Replay, Route};
+
+    for url in ["http://shop:81/orders/17?a=b", "http://me:secret@shop:81/orders/18"] {
+        let request = http::Request::get(url).body(String::new()).unwrap();
+        let route = stormbreak::http::Http::new().route(&request);
+        assert_eq!(route, Route::http("shop:81", "GET", "/orders/1"), "{url}");
+    }
+}
