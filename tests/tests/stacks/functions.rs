@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::future::pending;
 use std::io;
+use std::panic::AssertUnwindSafe;
 
+use futures_util::FutureExt;
 use stormbreak::StopReason::*;
 use stormbreak::{
     BoxError, BreakerState, CircuitBreaker, Error, ErrorKind, Outcome, Overrides, Rejection,
@@ -144,4 +146,17 @@ async fn attempt_that_is_dropped_ends_its_call_and_a_refused_one_is_an_error() {
     dependency.breaker().force_open();
     let error = dependency.start_call(Overrides::new()).next_attempt().await.unwrap_err();
     assert_eq!(error.to_string(), "backend: circuit open; nothing was sent");
+}
+
+#[tokio::test(start_paused = true)]
+async fn panic_inside_an_attempt_leaves_it_its_time_and_is_not_the_dependencys_fault() {
+    let breaker = CircuitBreaker::builder().min_attempts(1).build().unwrap();
+    let dependency = Setup { breaker, ..Setup::new(1) }.dependency();
+    let mut call = dependency.start_call(Overrides::new());
+    let mut attempt = call.next_attempt().await.unwrap();
+    let work = AssertUnwindSafe(attempt.run(async { panic!("a caller's bug") }));
+    assert!(work.catch_unwind().await.is_err());
+    let left = attempt.remaining();
+    drop(attempt);
+    assert_eq!((left, dependency.breaker().state()), (Some(ms(10_000)), BreakerState::Closed));
 }

@@ -137,10 +137,17 @@ impl Frame {
 
     /// Runs `work` in this context. A future that does so in each poll keeps an [`OwnFrame`].
     pub fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        let mut own = OwnFrame::from(mem::replace(self, Self::EMPTY));
-        let result = own.enter(work);
-        mem::swap(self, &mut own);
-        result
+        struct PutBack<'a>(OwnFrame, &'a mut Frame);
+
+        impl Drop for PutBack<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                mem::swap(self.1, &mut self.0);
+            }
+        }
+
+        let mut also_in_a_panic = PutBack(mem::replace(self, Self::EMPTY).into(), self);
+        also_in_a_panic.0.enter(work)
     }
 
     /// The retry number that applies to work in this context.
