@@ -1,14 +1,17 @@
 //! Calls made inside other calls, which must not be taken for one another.
 
 use std::io;
+use std::task::Waker;
 
 use stormbreak::StopReason::*;
 use stormbreak::context::{self, Hop};
+use stormbreak::control::{AttemptStart, Control, ControlLayer, Turn};
 use stormbreak::{
     BoxError, BreakerState, CircuitBreaker, CircuitBreakerLayer, DeadlineLayer, Dependency,
-    ErrorKind, JitterBackoffLayer, Outcome,
+    ErrorKind, JitterBackoffLayer, Outcome, Rejection,
 };
 use tokio::time::{sleep, timeout};
+use tower::buffer::Buffer;
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::support::*;
@@ -53,6 +56,40 @@ async fn another_dependencys_open_circuit_is_neutral_and_is_not_retried() {
         assert_eq!(ending(&client).await, (1, CircuitOpen), "{outer:?}");
         assert_eq!(setup.breaker.state(), BreakerState::Closed, "{outer:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn attempt_counts_although_a_call_that_it_makes_through_a_buffer_is_refused() {
+    for other in open_clients() {
+        let other = Buffer::new(other, 1);
+        let service = service_fn(move |()| other.clone().oneshot(()));
+        assert_eq!(ending(&Setup::new(1).client(Stack::Preset, service)).await, (1, CircuitOpen));
+    }
+}
+
+/// Never lets an attempt go.
+#[derive(Clone)]
+struct Closed;
+
+impl Control for Closed {
+    type Permit = ();
+
+    fn admit(&self, _: &AttemptStart) -> Result<(), Rejection> {
+        Ok(())
+    }
+
+    fn turn(&self, (): &mut (), _: &AttemptStart, _: &Waker) -> Turn {
+        Turn::WhenWoken
+    }
+
+    fn release(&self, (): ()) {}
+}
+
+#[tokio::test(start_paused = true)]
+async fn attempt_counts_although_a_call_that_it_makes_through_a_buffer_is_kept_waiting() {
+    let other = Buffer::new(ControlLayer::new(SAFE, |(): &()| Closed).layer(Backend::hung()), 1);
+    let service = service_fn(move |()| other.clone().oneshot(()));
+    assert_eq!(ending(&Setup::new(1).client(Stack::Preset, service)).await, (1, Deadline));
 }
 
 #[tokio::test(start_paused = true)]

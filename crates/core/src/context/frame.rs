@@ -185,7 +185,8 @@ impl OwnFrame {
     ///
     /// It is joined if it was made in that layer's `Service::call` and is reached by its first poll, so
     /// that nothing has happened in between. It is also joined if it was made outside any stack, as a
-    /// `Buffer` does. Any other future is a call that the service above is making for itself.
+    /// `Buffer` does, unless it is below a `Dependency`. Any other future is a call that the service above
+    /// is making for itself.
     #[inline]
     pub fn capture(&mut self, origin: Origin) -> bool {
         let frame = self.blank();
@@ -335,10 +336,12 @@ impl Origin {
 
     #[inline]
     fn is_joined_to(self, above: &Frame) -> bool {
-        matches!(
-            (self.0, above.stack.phase),
-            (Phase::Calling, Phase::FirstPoll)
-                | (Phase::Outside, Phase::FirstPoll | Phase::Polling)
-        )
+        match (self.0, above.stack.phase) {
+            (Phase::Calling, Phase::FirstPoll) => true,
+            // Nothing tells a `Buffer` in the stack from one that the service calls after some work of
+            // its own. A `Dependency` needs no further layer, so there it is taken for the second.
+            (Phase::Outside, Phase::FirstPoll | Phase::Polling) => !above.stack.is_complete,
+            _ => false,
+        }
     }
 }
