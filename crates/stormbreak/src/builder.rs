@@ -157,10 +157,17 @@ impl DependencyBuilder {
     ///
     /// | a patient call that meets | does this |
     /// |---|---|
-    /// | a limit on attempts in flight, a pause or a quota | It waits, in order of arrival. Past 100,000 waiting calls it fails with `OverLimit`. In the last tenth of its time it leaves its turn to the others, if it has under three times a success's latency left. |
+    /// | a limit on attempts in flight, a pause or a quota | It waits, in order of arrival. Past 100,000 waiting calls it fails with `OverLimit`. In the last tenth of its time it leaves its turn to the others, if it has under three times a success's latency left. A probe, or a retry that waits for the budget, does so in the last half. |
     /// | an outage: ten different calls have failed in a row, or the breaker is open | It waits, unless its route has not failed. The waiting calls take turns as probes, at most three a second. |
-    /// | a spent retry budget | It waits. Ten such retries a second are sent. |
+    /// | a spent retry budget | It waits until new calls have earned its retry. A loop makes few calls while its workers wait, so retries may also fill each second up to a little under half of the calls of the busiest one. After a second with no call, at least one goes. |
     /// | a hint that is longer than `max_hint` | It waits, if that fits its deadline. |
+    ///
+    /// If a success soon follows those ten failures, or new calls keep coming while the others wait, then
+    /// for 30 seconds only the breaker decides what is an outage. When an outage ends, the calls that have
+    /// waited go together, within the breaker's ramp and any limit or quota.
+    ///
+    /// Under [`max_in_flight`](Self::max_in_flight), a call that is not patient and finds a free place leaves
+    /// it to a patient call that is waiting, and takes the next.
     ///
     /// A failure uses up one of the call's [attempts](Self::attempts) only if other calls are
     /// succeeding. So an item that always fails ends as usual among others, but alone it cannot be told

@@ -110,9 +110,9 @@ impl Shared {
         limit: InFlightLimit,
         telemetry: Arc<Telemetry>,
     ) -> Self {
-        let lines = Arc::new(AllLines::default());
+        let lines = Arc::new(AllLines::new(limit.clone()));
         Self {
-            controls: controls(&settings, &breaker, &limit, &lines),
+            controls: controls(&settings, &budget, &breaker, &limit, &lines),
             lines,
             settings,
             backoff,
@@ -126,7 +126,7 @@ impl Shared {
     /// The next version, which has other settings and the same state.
     pub(crate) fn with_settings(&self, settings: Settings, backoff: JitterBackoff) -> Self {
         Self {
-            controls: controls(&settings, &self.breaker, &self.limit, &self.lines),
+            controls: controls(&settings, &self.budget, &self.breaker, &self.limit, &self.lines),
             lines: self.lines.clone(),
             settings,
             backoff,

@@ -51,6 +51,39 @@ async fn one_call_can_be_patient_among_calls_that_are_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn patient_calls_and_a_loop_that_is_not_share_the_limit() {
+    for (builder, workers) in [(ordinary(), 1), (ordinary(), 4), (ordinary().breaker_per_host(), 4)]
+    {
+        let server = service_fn(|_: Request<String>| async {
+            sleep(ms(100)).await;
+            Ok::<_, Infallible>(stormbreak_tests::reply(200, &[("content-length", "0")]))
+        });
+        let dependency = builder.max_in_flight(workers).build().unwrap();
+        let (client, start) = (dependency.http().layer(server), Instant::now());
+        let get = |overrides| {
+            let request = Request::get("http://a/").body(String::new()).unwrap();
+            client.send_with(request, overrides).map(|result| result.is_ok())
+        };
+        let worker = |number| async move {
+            sleep(ms(7 * number as u64)).await;
+            for _ in 0..200 {
+                assert!(get(Overrides::new()).await, "a worker was refused");
+            }
+        };
+        let batch = async {
+            sleep(ms(250)).await;
+            assert_eq!(
+                join_all((0..20).map(|_| get(Overrides::new().patient()))).await,
+                [true; 20]
+            );
+            assert!(start.elapsed() <= ms(6000), "{workers} workers: {:?}", start.elapsed());
+        };
+        tokio::join!(join_all((0..workers).map(worker)), batch);
+        assert_eq!(dependency.limit().snapshot().rejections(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn function_waits_for_a_database_that_starts_late() {
     let (dependency, start) = (patient().build().unwrap(), Instant::now());
     let connect = || async {

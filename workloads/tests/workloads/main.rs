@@ -9,4 +9,5 @@ mod ordinary_programs;
 mod outages;
 mod overload;
 mod partial_failure;
+mod patience;
 mod random;

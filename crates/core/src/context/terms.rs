@@ -13,6 +13,8 @@ pub struct Terms {
     pub may_wait: bool,
     /// When its call was made, if that is patient and this is not a hedge.
     pub patient_since: Option<Time>,
+    /// It is a patient call's retry, which the budget has yet to grant.
+    pub awaits_budget: bool,
     /// It is sent even after the deadline, because its layer has no other result to give.
     pub must_be_sent: bool,
 }
@@ -24,6 +26,7 @@ impl Terms {
         allowed: 0,
         may_wait: false,
         patient_since: None,
+        awaits_budget: false,
         must_be_sent: false,
     };
 }

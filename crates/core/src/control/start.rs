@@ -1,6 +1,8 @@
 use std::time::Duration;
 
 use crate::context::frame::Frame;
+use crate::context::stack::{BudgetLink, Stack};
+use crate::context::terms::Terms;
 use crate::time::Time;
 use crate::{Cause, Priority, Route, Tried};
 
@@ -72,6 +74,21 @@ impl<'a> AttemptStart<'a> {
     #[inline]
     pub fn patient_since(&self) -> Option<Time> {
         self.frame.terms.patient_since
+    }
+
+    /// Whether this is a patient call's retry, which the budget has yet to grant.
+    #[doc(hidden)]
+    pub fn awaits_budget(&self) -> bool {
+        self.frame.terms.awaits_budget
+    }
+
+    /// Calls `ask` with this attempt as a patient one, whose refusal does not count since it asks again.
+    #[doc(hidden)]
+    pub fn as_patient<R>(&self, ask: impl FnOnce(&AttemptStart) -> R) -> R {
+        let &Frame { inherited, ref stack, terms, limit, .. } = self.frame;
+        let stack = Stack { budget: BudgetLink::None, observer: None, ..*stack };
+        let terms = Terms { patient_since: Some(self.now()), ..terms };
+        ask(&AttemptStart::new(&Frame { inherited, stack, terms, limit, ..Frame::EMPTY }))
     }
 
     /// The kind of request. It is the default route unless a retry loop above has read the request.

@@ -279,6 +279,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
             allowed: self.limit.allowed,
             may_wait,
             patient_since: is_patient.then_some(self.limit.started),
+            awaits_budget: self.patience.as_ref().is_some_and(|it| it.awaits_budget),
             must_be_sent: times.is_none() && self.attempts == 0 && self.resends == 0,
         };
     }
@@ -397,6 +398,7 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
         self.last_cause = Some(status.unwrap_or(Cause::of(&verdict)));
         self.may_be_running |= verdict.may_be_running();
+        self.patience.iter_mut().for_each(|patience| patience.awaits_budget = false);
         self.take_offered_budget(attempt.as_mut());
 
         // A server that is retiring its connection declined the request. Resending it adds no load.

@@ -1,4 +1,4 @@
-//! Which failures of a patient call use up its attempts.
+//! How patience changes the rules of a retry.
 
 use crate::control::AttemptEnd;
 use crate::time::Time;
@@ -8,6 +8,9 @@ use crate::time::Time;
 const MOST_THROTTLES: u32 = 10;
 /// A call that has failed this often, with other calls succeeding in between, is taken for a bad item.
 const FAILURES_OF_BAD_ITEM: u32 = 3;
+/// A call stops retrying its excused failures this many nanoseconds before its deadline. Its caller is
+/// better off with the last failure than with an attempt that the deadline cuts off.
+const LEAST_TIME_WHEN_EXCUSED: u64 = 100_000_000;
 
 /// What a patient call needs to know about the other calls to its dependency.
 pub trait OtherCalls {
@@ -19,8 +22,8 @@ pub trait OtherCalls {
     /// How many nanoseconds after a failure [`succeeded_since`](Self::succeeded_since) can be expected to
     /// know of a later success.
     fn time_to_hear(&self) -> u64;
-    /// The nanoseconds until a retry may go that the budget has refused, unless that is over `longest`.
-    fn spare_retry(&self, now: Time, longest: u64) -> Option<u64>;
+    /// Whether new calls have stopped coming, so that a retry takes the place of one.
+    fn have_stopped(&self, now: Time) -> bool;
     /// Hears of a call that keeps failing while others succeed.
     fn note_bad_item(&self);
     /// Whether to blame bad items, and not an outage, if nothing has succeeded for so many nanoseconds.
@@ -29,9 +32,41 @@ pub trait OtherCalls {
     fn are_paced(&self) -> bool;
 }
 
+/// The parts of the rules of one retry that patience changes. Times are in nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RetryTerms {
+    /// The attempts that count against the call.
+    pub(super) used: u32,
+    /// A long hint, an open breaker or a spent budget makes the call wait, and does not end it.
+    pub(super) waits: bool,
+    /// The time that must be left.
+    pub(super) least_time: u64,
+    /// Pacing decides how long a rate limit is waited out.
+    pub(super) is_paced: bool,
+    pub(super) needs_budget: bool,
+    /// How often the backoff has doubled, or `None` if there is no backoff.
+    pub(super) doublings: Option<u32>,
+    pub(super) least_backoff: u64,
+}
+
+impl RetryTerms {
+    /// The terms of a call that is not patient.
+    pub(super) fn ordinary(used: u32) -> Self {
+        Self {
+            used,
+            waits: false,
+            least_time: 0,
+            is_paced: false,
+            needs_budget: true,
+            doublings: Some(used.saturating_sub(1)),
+            least_backoff: 0,
+        }
+    }
+}
+
 /// Why a failure does not use up an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Excuse {
+enum Excuse {
     /// Calls are taking turns to find out when the dependency is back.
     Outage,
     /// Nothing has succeeded since the call began to fail, so it may be an outage.
@@ -45,9 +80,11 @@ pub(super) enum Excuse {
 #[derive(Debug, Default)]
 pub(super) struct Patience {
     /// How many of its failures were excused.
-    pub(super) excused: u32,
+    excused: u32,
     /// The excuse for its latest failure.
-    pub(super) excuse: Option<Excuse>,
+    excuse: Option<Excuse>,
+    /// The budget has refused its retry, which must ask again before it is sent.
+    pub(super) awaits_budget: bool,
     failing: Streak,
     throttled: Streak,
     throttles_among_successes: u32,
@@ -96,21 +133,31 @@ impl Patience {
         };
         self.excused = self.excused.saturating_add(self.excuse.is_some().into());
     }
-}
 
-impl Excuse {
-    /// The other excused retries are kept few by the line of probes, the backoff or the pacing.
-    pub(super) fn needs_budget(self) -> bool {
-        self == Self::Throttled { is_paced: false }
-    }
-
-    /// How often the backoff may double, or `None` if there is no backoff.
-    pub(super) fn most_doublings(self) -> Option<u32> {
-        match self {
-            Self::Outage => None,
+    /// The terms of the retry after so many `attempts`.
+    pub(super) fn terms(&self, others: &dyn OtherCalls, attempts: u32, now: Time) -> RetryTerms {
+        let terms = RetryTerms {
+            waits: true,
+            ..RetryTerms::ordinary(attempts.saturating_sub(self.excused))
+        };
+        let Some(excuse) = self.excuse else {
+            // A retry that failed before any other call could succeed would be excused, and so be wasted.
+            return RetryTerms { least_backoff: others.time_to_hear(), ..terms };
+        };
+        let (needs_budget, most_doublings) = match excuse {
+            // The line of probes keeps these retries few.
+            Excuse::Outage => (false, None),
             // By default that is a try about each second, and never more than two seconds apart.
-            Self::NoSuccess => Some(3),
-            Self::Throttled { is_paced } => Some(if is_paced { 2 } else { u32::MAX }),
+            Excuse::NoSuccess => (!others.have_stopped(now), Some(3)),
+            Excuse::Throttled { is_paced: true } => (false, Some(2)),
+            Excuse::Throttled { is_paced: false } => (true, Some(u32::MAX)),
+        };
+        RetryTerms {
+            least_time: LEAST_TIME_WHEN_EXCUSED,
+            is_paced: excuse == Excuse::Throttled { is_paced: true },
+            needs_budget,
+            doublings: most_doublings.map(|most| most.min(attempts.saturating_sub(1))),
+            ..terms
         }
     }
 }

@@ -29,8 +29,9 @@ struct Places {
     asking: Option<(Key, Time)>,
 }
 
-/// When the attempt arrived, and a number that orders those that arrived together.
-type Key = (Time, u64);
+/// When the attempt arrived, a number that orders those that arrived together, and one for an attempt
+/// that stands right behind that one.
+type Key = (Time, u64, u64);
 
 #[derive(Debug)]
 struct Entry {
@@ -49,9 +50,22 @@ pub struct Place {
 impl Line {
     /// Takes a place behind all that arrived no later.
     pub fn join(&self, arrived: Time) -> Place {
+        self.join_at(|places| (arrived, places.joined, 0))
+    }
+
+    /// Takes a place ahead of all but the first, and those that have come this way before.
+    pub fn join_second(&self, now: Time) -> Place {
+        self.join_at(|places| {
+            let first = places.waiting.keys().next();
+            let (arrived, number) = first.map_or((now, places.joined), |key| (key.0, key.1));
+            (arrived, number, places.joined)
+        })
+    }
+
+    fn join_at(&self, key: impl FnOnce(&Places) -> Key) -> Place {
         let mut places = self.lock();
         places.joined += 1;
-        let key = (arrived, places.joined);
+        let key = key(&places);
         places.waiting.insert(key, Entry { waker: Waker::noop().clone(), absent_at: Time::NEVER });
         Place { line: self.clone(), key }
     }

@@ -3,130 +3,70 @@
 //! They stand in a line in front of the dependency's controls, and only the first asks those. A call
 //! that waits therefore holds no permit and no quota, and the controls see no more than one caller.
 
+mod lines;
 mod outage;
+mod spare;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::Duration;
 
 use stormbreak_core::control::{AfterBody, AttemptEnd, AttemptStart, Control, Time, Turn};
-use stormbreak_core::internal::{Line, OtherCalls, Place, Rare, Scopes, ask, deadline_exceeded};
+use stormbreak_core::internal::{
+    After, Budget, Line, OtherCalls, Place, Rare, ask, deadline_exceeded, nanos,
+};
 
 use crate::{ErrorKind, Rejection, Route};
+pub(crate) use lines::{AllLines, Lines};
 use outage::Outage;
 
 /// The most calls that wait for one host.
 const MAX_WAITING: usize = 100_000;
-/// How many hosts' lines are kept.
-const MAX_HOSTS: usize = 1024;
 /// The first in line is woken when an attempt ends. It also asks this often, because a control can
 /// relent with time, or be shared with another dependency.
 const ASK_EVERY: Duration = Duration::from_millis(20);
 /// A call's first retries keep its place in line. Later ones, and probes, go to the back, so that calls
 /// which always fail cannot take every turn.
 const RETRIES_THAT_KEEP_PLACE: u32 = 2;
-
-/// The lines of one dependency.
-pub(crate) struct AllLines {
-    pub(crate) main: Arc<Lines>,
-    hosts: Scopes<Arc<Lines>>,
-}
-
-/// The patient calls that wait for one host, or for the whole dependency.
-pub(crate) struct Lines {
-    /// There has been a patient call. Until then, the end of an attempt concerns nobody here.
-    is_used: AtomicBool,
-    ordinary: Line,
-    /// The calls whose route is down. They have their own line, so that they hold up no others.
-    held: Line,
-    /// The first call of each host, while it waits for a limit that all hosts share.
-    across_hosts: Line,
-    /// A copy of [`Outage::wants_successes_from`], so that most successes take no lock.
-    wants_successes_from: AtomicU64,
-    outage: Mutex<Outage>,
-}
-
-impl Default for AllLines {
-    fn default() -> Self {
-        Self { main: Lines::new(Line::default()), hosts: Scopes::new(MAX_HOSTS) }
-    }
-}
-
-impl AllLines {
-    pub(crate) fn of_host(&self, host: &str) -> Arc<Lines> {
-        let create = |_| Lines::new(self.main.across_hosts.clone());
-        Arc::clone(&self.hosts.get(host, create, |lines| Arc::strong_count(lines) == 1))
-    }
-}
-
-impl Lines {
-    fn new(across_hosts: Line) -> Arc<Self> {
-        Arc::new(Self {
-            is_used: AtomicBool::new(false),
-            ordinary: Line::default(),
-            held: Line::default(),
-            across_hosts,
-            wants_successes_from: AtomicU64::new(0),
-            outage: Mutex::default(),
-        })
-    }
-
-    fn waiting(&self) -> usize {
-        self.held.count() + self.ordinary.count()
-    }
-
-    /// Whether a call should leave its turn to the others. In a line that is longer than the deadline, each
-    /// would otherwise be sent at its last moment, and time out.
-    fn is_too_late(&self, arrived: Time, attempt: &AttemptStart) -> bool {
-        let ends = attempt.may_wait_until();
-        let left = ends.since(attempt.now());
-        left < ends.since(arrived) / 10
-            && left < self.outage().time_to_succeed()
-            && self.waiting() > 1
-    }
-
-    fn outage(&self) -> MutexGuard<'_, Outage> {
-        self.outage.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn update<R>(&self, change: impl FnOnce(&mut Outage) -> R) -> R {
-        let mut outage = self.outage();
-        let result = change(&mut outage);
-        self.wants_successes_from.store(outage.wants_successes_from().0, Ordering::Relaxed);
-        result
-    }
-
-    #[cold]
-    fn attempt_ended(&self, end: &AttemptEnd) {
-        if end.is_success() && end.sent_at().0 >= self.wants_successes_from.load(Ordering::Relaxed)
-        {
-            self.update(|outage| outage.succeeded(end.sent_at(), Time::now()));
-        }
-        self.wake();
-    }
-
-    #[cold]
-    fn wake(&self) {
-        [&self.held, &self.ordinary, &self.across_hosts].into_iter().for_each(Line::wake_first);
-    }
-}
+/// A call can be too late for its turn in the last tenth of its time, or in the last half if that turn is
+/// one of the few that probes and retries get.
+const LATE: u64 = 10;
+const LATE_FOR_SCARCE_TURN: u64 = 2;
 
 /// The controls `K`, with lines in front of them for patient calls.
 pub(crate) struct Patient<K> {
     pub(crate) controls: K,
     /// `None` for a call to one of many hosts that is not patient.
     pub(crate) lines: Option<Arc<Lines>>,
-    /// The controls are one host's, and include a limit that all hosts share.
-    pub(crate) shares_limit: bool,
+    /// The budget that a retry in those lines waits for.
+    pub(crate) budget: Option<Budget>,
+    /// The dependency's main lines. `None` for a host that has only a limit of its own.
+    pub(crate) shared_limit: Option<Arc<Lines>>,
     pub(crate) is_paced: bool,
 }
 
-/// A patient attempt that is waiting.
+/// An attempt that is waiting.
 pub(crate) struct Waiter {
-    is_held: bool,
+    reason: Reason,
     place: Place,
-    place_across_hosts: Option<Place>,
+    place_for_limit: Option<Place>,
+}
+
+/// Which line an attempt stands in.
+#[derive(Clone, Copy, PartialEq)]
+enum Reason {
+    Budget,
+    Held,
+    Ordinary,
+    /// It is not patient, and has left a place under the limit to a call that was waiting for it.
+    GaveWayAt(Time),
+}
+
+impl Waiter {
+    fn new(reason: Reason, place: Place) -> Box<Self> {
+        Box::new(Self { reason, place, place_for_limit: None })
+    }
 }
 
 type Permit<K> = (Option<<K as Control>::Permit>, Rare<Box<Waiter>>);
@@ -135,6 +75,78 @@ impl<K: Control> Patient<K> {
     #[inline]
     fn lines_in_use(&self) -> Option<&Arc<Lines>> {
         self.lines.as_ref().filter(|lines| lines.is_used.load(Ordering::Relaxed))
+    }
+
+    /// The turn of a retry that the budget has refused.
+    #[cold]
+    fn wait_for_budget(
+        &self,
+        (lines, arrived): (&Lines, Time),
+        waiting: &mut Option<Box<Waiter>>,
+        attempt: &AttemptStart,
+        waker: &Waker,
+    ) -> Turn {
+        let (now, count) = (attempt.now(), lines.for_budget.count());
+        if waiting.is_none() && count >= MAX_WAITING {
+            return Turn::Never(Rejection::over_limit());
+        }
+        let waiter =
+            waiting.get_or_insert_with(|| Waiter::new(Reason::Budget, lines.for_budget.join(now)));
+        waiter.place.turn(waker, now, || {
+            if count > 1 && lines.is_too_late(arrived, attempt, LATE_FOR_SCARCE_TURN) {
+                return Turn::Never(deadline_exceeded(true));
+            }
+            let grant = self.budget.clone().and_then(|budget| budget.grant(After::Other, now, 0));
+            let is_granted = grant.map(|mut grant| grant.set_sent(true)).is_some();
+            match is_granted || lines.spare().take(now) {
+                true => Turn::Now,
+                false => Turn::After(ASK_EVERY),
+            }
+        })
+    }
+
+    /// The turn of an attempt that is not patient, under a fixed limit that patient calls use too.
+    ///
+    /// A worker of a loop makes its next call before a waiting one can be woken, and would keep its place
+    /// for good. So it gives way to the first in line, and is next.
+    #[cold]
+    fn give_way(
+        &self,
+        line: &Line,
+        (permit, waiting): &mut Permit<K>,
+        attempt: &AttemptStart,
+        waker: &Waker,
+    ) -> Turn {
+        let (now, is_new) = (attempt.now(), permit.is_none());
+        let Some(Waiter { reason, place, .. }) = waiting.as_deref() else {
+            let turn = ask(&self.controls, permit, attempt, waker);
+            if turn != Turn::Now || !is_new || attempt.may_wait_until() <= now || line.count() == 0
+            {
+                return turn;
+            }
+            let place = line.join_second(now);
+            place.turn(waker, now, || Turn::After(ASK_EVERY));
+            **waiting = Some(Waiter::new(Reason::GaveWayAt(now), place));
+            permit.take().into_iter().for_each(|permit| self.controls.release(permit));
+            line.wake_first();
+            return Turn::After(ASK_EVERY);
+        };
+        // The first in line may be held up by something else, so the place is not kept for it for long.
+        let is_overdue =
+            matches!(reason, Reason::GaveWayAt(at) if now.since(*at) >= nanos(ASK_EVERY));
+        if place.turn(waker, now, || Turn::Now) != Turn::Now && !is_overdue {
+            return Turn::After(ASK_EVERY);
+        }
+        match attempt.as_patient(|attempt| ask(&self.controls, permit, attempt, waker)) {
+            Turn::Never(rejection) if rejection.kind() == ErrorKind::OverLimit => {
+                permit.take().into_iter().for_each(|permit| self.controls.release(permit));
+                Turn::After(ASK_EVERY)
+            }
+            turn => {
+                waiting.clear();
+                turn
+            }
+        }
     }
 
     /// The turn of an attempt of a patient call, which was made at `arrived`.
@@ -146,6 +158,18 @@ impl<K: Control> Patient<K> {
         attempt: &AttemptStart,
         waker: &Waker,
     ) -> Turn {
+        let (now, route) = (attempt.now(), attempt.route());
+        let is_new = waiting.is_none() && permit.is_none();
+        if is_new && !attempt.is_retry() {
+            lines.call_made(now);
+        }
+        let is_for_budget = waiting.as_ref().is_some_and(|it| it.reason == Reason::Budget);
+        if is_new && attempt.awaits_budget() || is_for_budget {
+            match self.wait_for_budget((lines, arrived), waiting, attempt, waker) {
+                Turn::Now => waiting.clear(),
+                turn => return turn,
+            }
+        }
         // It has had its turn, and is waiting for the client.
         if waiting.is_none()
             && permit.is_some()
@@ -156,42 +180,50 @@ impl<K: Control> Patient<K> {
         if waiting.is_none() && lines.waiting() >= MAX_WAITING {
             return Turn::Never(Rejection::over_limit());
         }
-        let (now, route) = (attempt.now(), attempt.route());
         let next_probe = lines.outage().next_probe(route, now);
         let is_held = next_probe.is_some() || self.controls.blocks_retries(route);
-        waiting.take_if(|waiter| waiter.is_held != is_held);
-        let Waiter { place, place_across_hosts, .. } = &mut **waiting.get_or_insert_with(|| {
+        let reason = if is_held { Reason::Held } else { Reason::Ordinary };
+        waiting.take_if(|waiter| waiter.reason != reason);
+        let Waiter { place, place_for_limit, .. } = &mut **waiting.get_or_insert_with(|| {
             lines.is_used.store(true, Ordering::Relaxed);
             let keeps_place = !is_held && attempt.earlier_attempts() <= RETRIES_THAT_KEEP_PLACE;
             let line = if is_held { &lines.held } else { &lines.ordinary };
-            let place = line.join(if keeps_place { arrived } else { now });
-            Box::new(Waiter { is_held, place, place_across_hosts: None })
+            Waiter::new(reason, line.join(if keeps_place { arrived } else { now }))
         });
 
-        // It keeps a permit only while a control has it wait, and its place across hosts only for the limit.
+        // It keeps a permit only while a control has it wait, and a place for the limit only while it needs one.
         let (mut keeps_permit, mut waits_for_limit) = (false, false);
         let turn = place.turn(waker, now, || {
-            if !is_held && lines.is_too_late(arrived, attempt) {
+            let last_part = if is_held { LATE_FOR_SCARCE_TURN } else { LATE };
+            if lines.is_too_late(arrived, attempt, last_part) && lines.waiting() > 1 {
                 return Turn::Never(deadline_exceeded(true));
             }
             if let Some(due) = next_probe.filter(|due| *due > now) {
                 return Turn::After(Duration::from_nanos(due.since(now)).min(ASK_EVERY));
             }
             waits_for_limit = true;
-            let mut ask_controls = || {
+            let mut ask_controls = |waits_for_limit: &mut bool| {
                 let turn = ask(&self.controls, permit, attempt, waker);
                 let refusal = if let Turn::Never(it) = turn { Some(it.kind()) } else { None };
-                waits_for_limit = refusal == Some(ErrorKind::OverLimit);
-                keeps_permit = !waits_for_limit && refusal != Some(ErrorKind::CircuitOpen);
+                *waits_for_limit = refusal == Some(ErrorKind::OverLimit);
+                keeps_permit = !*waits_for_limit && refusal != Some(ErrorKind::CircuitOpen);
                 if keeps_permit { turn } else { Turn::After(ASK_EVERY) }
             };
-            if !self.shares_limit {
-                return ask_controls();
+            let has_fixed_limit = lines.limit.max_in_flight().is_some();
+            let Some(main) = self.shared_limit.as_ref().filter(|_| has_fixed_limit) else {
+                return ask_controls(&mut waits_for_limit);
+            };
+            if place_for_limit.is_none() && lines.for_limit.count() == 0 {
+                let turn = ask_controls(&mut waits_for_limit);
+                if !waits_for_limit {
+                    return turn;
+                }
             }
-            let place = place_across_hosts.get_or_insert_with(|| lines.across_hosts.join(arrived));
-            place.turn(waker, now, ask_controls)
+            main.is_used.store(true, Ordering::Relaxed);
+            let place = place_for_limit.get_or_insert_with(|| lines.for_limit.join(arrived));
+            place.turn(waker, now, || ask_controls(&mut waits_for_limit))
         });
-        place_across_hosts.take_if(|_| !waits_for_limit);
+        place_for_limit.take_if(|_| !waits_for_limit);
         if let Some(permit) = permit.take_if(|_| !keeps_permit) {
             self.controls.release(permit);
         }
@@ -215,7 +247,12 @@ impl<K: Control> Control for Patient<K> {
     fn turn(&self, permit: &mut Permit<K>, attempt: &AttemptStart, waker: &Waker) -> Turn {
         match attempt.patient_since().zip(self.lines.as_deref()) {
             Some((arrived, lines)) => self.wait_for_turn((lines, arrived), permit, attempt, waker),
-            None => ask(&self.controls, &mut permit.0, attempt, waker),
+            None => {
+                match self.shared_limit.as_ref().filter(|it| it.is_used.load(Ordering::Relaxed)) {
+                    Some(main) => self.give_way(&main.for_limit, permit, attempt, waker),
+                    None => ask(&self.controls, &mut permit.0, attempt, waker),
+                }
+            }
         }
     }
 
@@ -257,7 +294,8 @@ impl<K: Control> Control for Patient<K> {
 
 impl<K: Control> OtherCalls for Patient<K> {
     fn note_failure(&self, end: &AttemptEnd, is_first: bool, now: Time) -> bool {
-        let note = |outage: &mut Outage| outage.failed(end, is_first, now);
+        let is_breaker_open = self.controls.blocks_retries(end.route());
+        let note = |outage: &mut Outage| outage.failed(end, is_first, is_breaker_open, now);
         self.lines.as_ref().is_some_and(|lines| lines.update(note))
     }
 
@@ -269,8 +307,8 @@ impl<K: Control> OtherCalls for Patient<K> {
         self.lines.as_ref().map_or(0, |lines| lines.outage().time_to_hear())
     }
 
-    fn spare_retry(&self, now: Time, longest: u64) -> Option<u64> {
-        self.lines.as_ref()?.outage().spare_retry(now, longest)
+    fn have_stopped(&self, now: Time) -> bool {
+        self.lines.as_ref().is_some_and(|lines| lines.spare().calls_have_stopped(now))
     }
 
     fn note_bad_item(&self) {

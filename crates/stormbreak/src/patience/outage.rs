@@ -2,17 +2,22 @@
 //! lock.
 //!
 //! The breaker waits a second for proof of an outage, because a call that it refuses is lost. A patient
-//! call loses nothing by waiting, so it is held back as soon as the run of failures is unlikely.
+//! call loses nothing by waiting, so it is held back as soon as the run of failures is unlikely. Where only a
+//! part of the attempts fail, that would stop and start the calls in bursts, so after a sign of that the
+//! breaker decides.
 
 use stormbreak_core::Route;
 use stormbreak_core::control::{AttemptEnd, Time};
-use stormbreak_core::evidence::{MILLISECOND, RouteTable, Run};
+use stormbreak_core::evidence::{Failures, MILLISECOND, RouteTable, Run};
 
 /// The time between probes. Less finds the end of an outage sooner, and more sends less into it.
 const PROBE_GAP: u64 = 400 * MILLISECOND;
-/// The time between retries that the budget has refused. Only new calls fill the budget, and there are
-/// none while every worker waits for it.
-const SPARE_RETRY_GAP: u64 = 100 * MILLISECOND;
+/// A success that was sent this soon after a run of failures began shows that there was no outage.
+const FALSE_ALARM_WITHIN: u64 = 1000 * MILLISECOND;
+/// The breaker decides for this long after a false alarm.
+const DOUBT_FOR: u64 = 30_000 * MILLISECOND;
+/// Once calls are held, the workers of a loop all wait within this time, plus the time to succeed.
+const LOOP_STOPS_WITHIN: u64 = 100 * MILLISECOND;
 
 /// The longest that a retry is put off to hear whether other calls succeed.
 const LONGEST_TO_HEAR: u64 = 1000 * MILLISECOND;
@@ -37,14 +42,23 @@ pub(super) struct Outage {
     awaited: Option<Time>,
     /// About the longest that the latest failures took.
     failures_took: u64,
-    next_spare_retry: u64,
+    /// The breaker has opened during the run.
+    is_confirmed: bool,
+    /// Until then, a run is no outage unless it is confirmed.
+    doubted_until: u64,
     /// Each bad item that was found lets one failure be blamed on another.
     bad_items: u32,
 }
 
 impl Outage {
     /// Notes an attempt that has not succeeded, and says whether its route is down.
-    pub(super) fn failed(&mut self, end: &AttemptEnd, is_first: bool, now: Time) -> bool {
+    pub(super) fn failed(
+        &mut self,
+        end: &AttemptEnd,
+        is_first: bool,
+        is_breaker_open: bool,
+        now: Time,
+    ) -> bool {
         let sent = end.sent_at();
         self.newest_failure = self.newest_failure.max(sent.0);
         self.wants_successes_from = self.wants_successes_from.min(sent.0);
@@ -55,7 +69,26 @@ impl Outage {
         self.failures_took = now.since(sent).max(self.failures_took / 8 * 7);
         self.next_probe = now.plus(PROBE_GAP).0;
         self.awaited = None;
-        self.run.is_unlikely()
+        self.is_confirmed |= is_breaker_open;
+        self.is_down(now)
+    }
+
+    fn is_down(&self, now: Time) -> bool {
+        self.run.is_unlikely() && (self.is_confirmed || now.0 >= self.doubted_until)
+    }
+
+    /// The run, if chance cannot explain it.
+    fn suspected(&self) -> Option<Failures> {
+        self.run.failures().filter(|_| self.run.is_unlikely())
+    }
+
+    /// Calls that keep coming while the others are held are no loop's. Holding them would make a burst.
+    pub(super) fn call_made(&mut self, now: Time) {
+        let longest = LOOP_STOPS_WITHIN.saturating_add(self.time_to_succeed());
+        if !self.is_confirmed && self.suspected().is_some_and(|run| now.since(run.began) > longest)
+        {
+            self.doubted_until = now.plus(DOUBT_FOR).0;
+        }
     }
 
     pub(super) fn succeeded(&mut self, sent: Time, now: Time) {
@@ -63,10 +96,14 @@ impl Outage {
         self.newest_success = self.newest_success.max(sent.0);
         let is_newest = sent.0 > self.newest_failure;
         self.wants_successes_from = if is_newest { u64::MAX } else { sent.plus(1).0 };
+        let suspected = self.suspected();
         self.run.was_up_at(sent);
         if self.run.failures().is_none() {
             self.routes.clear();
-            self.failures_took = 0;
+            (self.failures_took, self.is_confirmed) = (0, false);
+            if suspected.is_some_and(|run| sent.since(run.first_sent) < FALSE_ALARM_WITHIN) {
+                self.doubted_until = now.plus(DOUBT_FOR).0;
+            }
         }
     }
 
@@ -104,20 +141,12 @@ impl Outage {
     pub(super) fn next_probe(&mut self, route: Route, now: Time) -> Option<Time> {
         let good_news_after = self.failures_took.saturating_mul(4).saturating_add(PROBE_GAP);
         let is_back = self.awaited.is_some_and(|sent| now.since(sent) >= good_news_after);
-        let is_down = self.run.is_unlikely() && !is_back && self.routes.get(route).is_some();
+        let is_down = self.is_down(now) && !is_back && self.routes.get(route).is_some();
         is_down.then_some(Time(self.next_probe))
     }
 
     pub(super) fn probe_sent(&mut self, now: Time) {
         self.next_probe = now.plus(PROBE_GAP).0;
         self.awaited.get_or_insert(now);
-    }
-
-    /// Books the next free time for a retry, if it is at most `longest` away.
-    pub(super) fn spare_retry(&mut self, now: Time, longest: u64) -> Option<u64> {
-        let at = Time(self.next_spare_retry).max(now).plus(SPARE_RETRY_GAP);
-        let delay = Some(at.since(now)).filter(|delay| *delay <= longest)?;
-        self.next_spare_retry = at.0;
-        Some(delay)
     }
 }

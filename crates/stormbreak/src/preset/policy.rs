@@ -12,7 +12,7 @@ use stormbreak_pause::internal::PauseControl;
 use crate::dependency::{Settings, Shared};
 use crate::patience::{AllLines, Patient};
 use crate::telemetry::InFlight;
-use crate::{CircuitBreaker, InFlightLimit};
+use crate::{CircuitBreaker, InFlightLimit, RetryBudget};
 
 /// One call's view of its dependency. It keeps the settings that were in effect when it was made.
 pub(crate) struct DependencyPolicy {
@@ -64,6 +64,7 @@ impl Drop for DependencyPolicy {
 
 pub(crate) fn controls(
     settings: &Settings,
+    budget: &RetryBudget,
     breaker: &CircuitBreaker,
     limit: &InFlightLimit,
     lines: &AllLines,
@@ -72,7 +73,8 @@ pub(crate) fn controls(
     Patient {
         controls: (pause, (BreakerControl(breaker.circuit().clone()), limit.gate().clone())),
         lines: Some(lines.main.clone()),
-        shares_limit: false,
+        budget: Some(budget.clone().into()),
+        shared_limit: Some(lines.main.clone()),
         is_paced: settings.pacing().is_some(),
     }
 }
@@ -84,7 +86,8 @@ impl Host {
         let controls = Patient {
             controls: (pause, (breaker, shared.limit.gate_of(name))),
             lines: is_patient.then(|| shared.lines.of_host(name)),
-            shares_limit: shared.limit.max_in_flight().is_some(),
+            budget: is_patient.then(|| shared.budget.for_host(hash_host(name), false)),
+            shared_limit: shared.limit.max_in_flight().map(|_| shared.lines.main.clone()),
             is_paced: shared.controls.is_paced,
         };
         Box::new(Self { hash: hash_host(name), controls })

@@ -6,14 +6,11 @@ use super::{Call, Resumption, TIMER_TICK};
 use crate::budget::{After, Grant};
 use crate::control::AttemptEnd;
 use crate::decision::Decision;
-use crate::engine::patience::Excuse;
+use crate::engine::patience::RetryTerms;
 use crate::engine::policy::{Policy, RateLimitWait};
 use crate::outcome::{Health, Verdict};
 use crate::time::{Time, TimeLimit};
 use crate::{Cause, ErrorKind, Outcome, Replay, StopReason};
-
-/// A patient call stops retrying its excused failures this many nanoseconds before its deadline.
-const LEAST_TIME_WHEN_EXCUSED: u64 = 100_000_000;
 
 /// A failure that may be retried. Times are in nanoseconds.
 struct Failure {
@@ -24,9 +21,6 @@ struct Failure {
     hint: u64,
     /// The time until the call's deadline.
     left: u64,
-    /// The attempts that count against the call.
-    used: u32,
-    excuse: Option<Excuse>,
 }
 
 impl<P: Policy, Saved> Call<P, Saved> {
@@ -46,10 +40,10 @@ impl<P: Policy, Saved> Call<P, Saved> {
         // The hint may have come with the other attempt of a hedged call.
         let hint = verdict.hint.max(self.hint_ends.since(now));
 
-        let is_patient = self.patience.is_some();
-        let (excused, excuse) =
-            self.patience.as_ref().map_or((0, None), |it| (it.excused, it.excuse));
-        let used = self.attempts.saturating_sub(excused);
+        let terms = match self.patience.as_ref().zip(self.policy.other_calls()) {
+            Some((patience, others)) => patience.terms(others, self.attempts, now),
+            None => RetryTerms::ordinary(self.attempts),
+        };
 
         stop_if(!verdict.transient, StopReason::Final)?;
         // The inner service passed on the refusal of a call that it made.
@@ -58,37 +52,38 @@ impl<P: Policy, Saved> Call<P, Saved> {
         }
         stop_if(self.retries_disabled, StopReason::Disabled)?;
         stop_if(rules.resets_only && !verdict.reset, StopReason::Disabled)?;
-        stop_if(used >= rules.attempts, StopReason::OutOfAttempts)?;
+        stop_if(terms.used >= rules.attempts, StopReason::OutOfAttempts)?;
         stop_if(self.marked_below || self.inherited.forbids_retries(), StopReason::OtherHop)?;
         let had_no_effect = verdict.never_sent || verdict.refused && rules.retries_refused_writes;
         stop_if(!self.is_safe && !had_no_effect, StopReason::Unsafe)?;
         let can_restore = self.saved.as_ref().is_some_and(|saved| replay.can_restore(saved));
         stop_if(!can_restore, StopReason::NotReplayable)?;
-        stop_if(hint > rules.max_hint && !is_patient, StopReason::HintTooLong)?;
+        stop_if(hint > rules.max_hint && !terms.waits, StopReason::HintTooLong)?;
         let hint_fits = !has_deadline || left > hint.saturating_add(TIMER_TICK);
         stop_if(!hint_fits, StopReason::Deadline)?;
         // After a timeout, retry only if the time left is at least a quarter of what that attempt took.
         let timed_out = verdict.health == Health::TimedOut || verdict.rejected.is_some();
         stop_if(timed_out && left < now.since(limit.started) / 4, StopReason::Deadline)?;
-        // Its caller is better off with the last failure than with an attempt that the deadline cuts off.
-        stop_if(excuse.is_some() && left < LEAST_TIME_WHEN_EXCUSED, StopReason::Deadline)?;
-        stop_if(self.circuit_open && !is_patient, StopReason::CircuitOpen)?;
+        stop_if(left < terms.least_time, StopReason::Deadline)?;
+        stop_if(self.circuit_open && !terms.waits, StopReason::CircuitOpen)?;
 
-        let failure = Failure { verdict, limit, timed_out, hint, left, used, excuse };
-        self.schedule(replay, failure, is_earned, now)
+        let failure = Failure { verdict, limit, timed_out, hint, left };
+        self.has_asked_for_retry |= !is_earned;
+        let needs_budget = terms.needs_budget && !is_earned;
+        self.schedule(replay, failure, RetryTerms { needs_budget, ..terms }, now)
     }
 
     /// Asks the budget for a retry that the rules allow, and sets its time.
     fn schedule<Req>(
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
-        Failure { verdict, limit, timed_out, hint, left, used, excuse }: Failure,
-        is_earned: bool,
+        Failure { verdict, limit, timed_out, hint, left }: Failure,
+        terms: RetryTerms,
         now: Time,
     ) -> Result<(Time, Req), StopReason> {
-        let (has_deadline, is_patient) = (self.limit.ends != Time::NEVER, self.patience.is_some());
-        let is_paced = excuse == Some(Excuse::Throttled { is_paced: true });
-        let hint = if is_paced { hint } else { hint.max(self.least_wait(&verdict).min(left / 2)) };
+        let has_deadline = self.limit.ends != Time::NEVER;
+        let hint =
+            if terms.is_paced { hint } else { hint.max(self.least_wait(&verdict).min(left / 2)) };
 
         // The budget's delay may use half of the remaining time, and the backoff half of what is left
         // after that.
@@ -102,32 +97,25 @@ impl<P: Policy, Saved> Call<P, Saved> {
             (_, true) => After::RateLimit,
             _ => After::Other,
         };
-        self.has_asked_for_retry |= !is_earned;
-        let grant = if !is_earned && excuse.is_none_or(Excuse::needs_budget) {
-            self.ask_budget(|budget| budget.grant(after, now, longest_delay))
-        } else {
-            Ok(None)
+        let grant = match terms.needs_budget {
+            true => self.ask_budget(|budget| budget.grant(after, now, longest_delay)),
+            false => Ok(None),
         };
-        let (delay, grant) = match (grant, self.policy.other_calls().filter(|_| is_patient)) {
-            (Ok(grant), _) => (grant.as_deref().map_or(0, Grant::delay), grant),
-            (Err(stop), Some(others)) => {
-                (others.spare_retry(now, half_after(hint)).ok_or(stop)?, None)
+        let grant = match (grant, self.patience.as_mut()) {
+            (Err(_), Some(patience)) => {
+                patience.awaits_budget = true;
+                None
             }
-            (Err(stop), None) => return Err(stop),
+            (grant, _) => grant?,
         };
         // This comes last because it cuts off the failed attempt's request body, and the caller may
         // yet be given that attempt's response.
         let request = self.restore(replay).ok_or(StopReason::NotReplayable)?;
 
-        let earliest = hint.saturating_add(delay);
-        let most_doublings = excuse.map_or(Some(used.saturating_sub(1)), Excuse::most_doublings);
-        let backoff = most_doublings.map_or(0, |most| {
-            self.policy.draw_backoff(most.min(self.attempts - 1), half_after(earliest))
-        });
-        // A retry that failed before any other call could succeed would be excused, and so be wasted.
-        let others = self.policy.other_calls().filter(|_| is_patient && excuse.is_none());
-        let to_hear = others.map_or(0, |others| others.time_to_hear().min(half_after(earliest)));
-        let wait = earliest.saturating_add(backoff.max(to_hear));
+        let earliest = hint.saturating_add(grant.as_deref().map_or(0, Grant::delay));
+        let longest = half_after(earliest);
+        let backoff = terms.doublings.map_or(0, |it| self.policy.draw_backoff(it, longest));
+        let wait = earliest.saturating_add(backoff.max(terms.least_backoff.min(longest)));
         *self.grant = grant;
         self.policy.observe(Decision::Retrying {
             retry: self.attempts,
