@@ -70,20 +70,17 @@ impl<'a> AttemptStart<'a> {
     }
 
     /// When the call was made, if it [is patient](Self::is_patient).
-    #[doc(hidden)]
     #[inline]
     pub fn patient_since(&self) -> Option<Time> {
         self.frame.terms.patient_since
     }
 
     /// Whether this is a patient call's retry, which the budget has yet to grant.
-    #[doc(hidden)]
     pub fn awaits_budget(&self) -> bool {
         self.frame.terms.awaits_budget
     }
 
     /// Calls `ask` with this attempt as a patient one, whose refusal does not count since it asks again.
-    #[doc(hidden)]
     pub fn as_patient<R>(&self, ask: impl FnOnce(&AttemptStart) -> R) -> R {
         let &Frame { inherited, ref stack, terms, limit, .. } = self.frame;
         let stack = Stack { budget: BudgetLink::None, observer: None, ..*stack };
