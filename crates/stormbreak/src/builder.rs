@@ -174,6 +174,10 @@ impl DependencyBuilder {
     /// from an outage, and is tried about once a second until its deadline. A throttled attempt does not
     /// count, unless pacing is on and the call has been throttled ten times among others' successes.
     ///
+    /// A short outage may show only afterwards: several calls failed, and for 100 ms and three times a
+    /// success's latency none succeeded, until one that had been waiting did. Each waiting call then gets its
+    /// last attempt back.
+    ///
     /// Bad items can come to occupy every worker of a batch. So when nothing has succeeded for a few seconds,
     /// a call that has failed twice among others' successes uses up an attempt all the same. That happens
     /// once for each bad item that has been found, and at most ten times in one outage.

@@ -65,3 +65,36 @@ fn loop_sends_no_faster_than_without_retries() {
         })
     }));
 }
+
+#[test]
+fn small_loop_finishes_every_job_although_the_dependency_keeps_going_down() {
+    for (workers, (down, up)) in [1, 2, 4]
+        .into_iter()
+        .flat_map(|it| [(0.3, 0.3), (1.0, 1.0), (10.0, 1.0)].map(|flap| (it, flap)))
+    {
+        let flapping = move |attempt: Attempt, _: &mut Rng| {
+            if attempt.at % (up + down) < up { Reply::ok(0.02) } else { Reply::UNAVAILABLE }
+        };
+        let workload = Workload::looped(workers, 400 * workers, flapping).deadline(60.0);
+        for seed in 1..=3 {
+            let record = workload.protected_by(seed, DependencyBuilder::patient);
+            assert_eq!(
+                record.successes_in(..),
+                record.calls_in(..),
+                "{workers} workers, down for {down} s"
+            );
+        }
+    }
+}
+
+#[test]
+fn bad_items_that_stop_a_small_loop_are_not_taken_for_an_outage() {
+    let one_in_five = |attempt: Attempt, _: &mut Rng| {
+        if attempt.shard < 0.2 { Reply::UNAVAILABLE } else { Reply::ok(0.02) }
+    };
+    let workload = Workload::looped(4, 1600, one_in_five).deadline(60.0);
+    let record = workload.protected_by(1, DependencyBuilder::patient);
+    assert_eq!(record.successes_in(..), workload.bare(1).successes_in(..));
+    let attempts = record.attempts_in(..) / record.calls_in(..);
+    assert!(attempts <= 3.0, "{attempts} attempts for each job");
+}

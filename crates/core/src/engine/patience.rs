@@ -19,6 +19,8 @@ pub trait OtherCalls {
     fn note_failure(&self, end: &AttemptEnd, is_first: bool, now: Time) -> bool;
     /// Whether an attempt has succeeded that was sent after a noted failure's, which was `sent` then.
     fn succeeded_since(&self, sent: Time) -> bool;
+    /// Whether all calls have been failing together at some time since an attempt was `sent`.
+    fn all_failed_since(&self, sent: Time) -> bool;
     /// How many nanoseconds after a failure [`succeeded_since`](Self::succeeded_since) can be expected to
     /// know of a later success.
     fn time_to_hear(&self) -> u64;
@@ -83,6 +85,8 @@ pub(super) struct Patience {
     excused: u32,
     /// The excuse for its latest failure.
     excuse: Option<Excuse>,
+    /// When its latest failure that was put down to the call itself had been sent.
+    blamed: Option<Time>,
     /// The budget has refused its retry, which must ask again before it is sent.
     pub(super) awaits_budget: bool,
     failing: Streak,
@@ -107,6 +111,11 @@ impl Streak {
 
 impl Patience {
     pub(super) fn note_failure(&mut self, others: &dyn OtherCalls, end: &AttemptEnd, now: Time) {
+        // An outage's first failures come before it can be known of.
+        if self.blamed.take_if(|sent| others.all_failed_since(*sent)).is_some() {
+            self.excused = self.excused.saturating_add(1);
+            self.failures_among_successes -= 1;
+        }
         let is_throttled = end.rate_limited_for().is_some();
         let streak = if is_throttled { &mut self.throttled } else { &mut self.failing };
         let is_alone = streak.goes_on(others, end.sent_at());
@@ -121,6 +130,7 @@ impl Patience {
             is_excused.then_some(Excuse::Throttled { is_paced })
         } else if !is_outage && !is_alone {
             self.failures_among_successes = self.failures_among_successes.saturating_add(1);
+            self.blamed = Some(end.sent_at());
             if self.failures_among_successes == FAILURES_OF_BAD_ITEM {
                 others.note_bad_item();
             }

@@ -303,6 +303,10 @@ impl<K: Control> OtherCalls for Patient<K> {
         self.lines.as_ref().is_some_and(|lines| lines.outage().succeeded_since(sent))
     }
 
+    fn all_failed_since(&self, sent: Time) -> bool {
+        self.lines.as_ref().is_some_and(|lines| lines.outage().all_failed_since(sent))
+    }
+
     fn time_to_hear(&self) -> u64 {
         self.lines.as_ref().map_or(0, |lines| lines.outage().time_to_hear())
     }

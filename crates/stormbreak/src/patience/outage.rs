@@ -37,6 +37,7 @@ pub(super) struct Outage {
     /// A success that was sent from this time on is news. The very first is, for its latency.
     wants_successes_from: u64,
     success_took: u64,
+    last_call: u64,
     next_probe: u64,
     /// When the first probe was sent since the last failure.
     awaited: Option<Time>,
@@ -46,6 +47,8 @@ pub(super) struct Outage {
     is_confirmed: bool,
     /// Until then, a run is no outage unless it is confirmed.
     doubted_until: u64,
+    /// When the last failure was sent of a run that brought a whole loop to a stop.
+    last_lull: Option<Time>,
     /// Each bad item that was found lets one failure be blamed on another.
     bad_items: u32,
 }
@@ -84,11 +87,17 @@ impl Outage {
 
     /// Calls that keep coming while the others are held are no loop's. Holding them would make a burst.
     pub(super) fn call_made(&mut self, now: Time) {
-        let longest = LOOP_STOPS_WITHIN.saturating_add(self.time_to_succeed());
+        self.last_call = now.0;
+        let longest = self.time_to_stop();
         if !self.is_confirmed && self.suspected().is_some_and(|run| now.since(run.began) > longest)
         {
             self.doubted_until = now.plus(DOUBT_FOR).0;
         }
+    }
+
+    /// A loop that is at work has a success within this time, and one that is held has stopped.
+    fn time_to_stop(&self) -> u64 {
+        LOOP_STOPS_WITHIN.saturating_add(self.time_to_succeed())
     }
 
     pub(super) fn succeeded(&mut self, sent: Time, now: Time) {
@@ -97,6 +106,14 @@ impl Outage {
         let is_newest = sent.0 > self.newest_failure;
         self.wants_successes_from = if is_newest { u64::MAX } else { sent.plus(1).0 };
         let suspected = self.suspected();
+        // Bad items stop a loop too, but then it is a new call that succeeds, and none of those that waited.
+        let is_lull = |run: &Failures| {
+            let stopped = run.first_sent.plus(self.time_to_stop());
+            run.count > 1 && self.last_call <= stopped.0 && sent > stopped
+        };
+        if let Some(run) = self.run.failures().filter(is_lull) {
+            self.last_lull = Some(run.last_sent);
+        }
         self.run.was_up_at(sent);
         if self.run.failures().is_none() {
             self.routes.clear();
@@ -130,6 +147,10 @@ impl Outage {
         let blames = is_long && self.bad_items > 0;
         self.bad_items -= u32::from(blames);
         blames
+    }
+
+    pub(super) fn all_failed_since(&self, sent: Time) -> bool {
+        self.last_lull >= Some(sent)
     }
 
     pub(super) fn succeeded_since(&self, sent: Time) -> bool {
