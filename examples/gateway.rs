@@ -45,6 +45,12 @@ struct Args {
     /// The second tier accepts the first one's credentials, so callers' are passed on to it too.
     #[arg(long)]
     fallback_shares_credentials: bool,
+    /// A header or query parameter, such as `key`, that is data and must reach the second tier.
+    #[arg(long, value_name = "NAME")]
+    fallback_keeps: Vec<String>,
+    /// One that is a credential and must not.
+    #[arg(long, value_name = "NAME")]
+    fallback_removes: Vec<String>,
     /// The time for a whole call.
     #[arg(long, default_value_t = 10_000)]
     deadline_ms: u64,
@@ -84,6 +90,10 @@ struct ToFallback(Option<Origin>);
 impl Readdress<Request> for ToFallback {
     fn readdress(&self, request: &mut Request) {
         self.0.iter().for_each(|origin| origin.readdress(request));
+    }
+
+    fn accepts(&self, request: &Request) -> bool {
+        self.0.iter().all(|origin| origin.accepts(request))
     }
 }
 
@@ -157,6 +167,8 @@ async fn main() -> Result<(), BoxError> {
     let longest_url = urls.max_by_key(|url| url.len()).cloned().unwrap_or_default();
     // Each replica puts its own host in place of this one.
     let origin = Origin::new("http://fallback")?;
+    let origin = args.fallback_keeps.iter().fold(origin, |origin, name| origin.keep(name));
+    let origin = args.fallback_removes.iter().fold(origin, |origin, name| origin.remove(name));
     let to_fallback = ToFallback((!args.fallback_shares_credentials).then_some(origin));
     let fallback =
         (!args.fallback.is_empty()).then(|| Tier::fixed(args.fallback, Replica::connect));

@@ -38,7 +38,9 @@ where
     fn poll_response(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, E>> {
         let mut this = self.project();
         if let Some((replicas, request)) = this.unpicked.take().zip(this.request.as_mut()) {
-            let (visit, client) = Visit::start(Arc::clone(&replicas.shared));
+            let barred = replicas.fallbacks.iter().zip(1..).filter(|(it, _)| !it.accepts(request));
+            let barred = barred.fold(0, |bits, (_, tier)| bits | 1 << tier);
+            let (visit, client) = Visit::start(Arc::clone(&replicas.shared), barred);
             if let Some(fallback) = visit.tier().checked_sub(1) {
                 replicas.fallbacks[fallback].readdress(request);
             }

@@ -64,6 +64,17 @@
 //! that an attempt is allowed. For a replica that has failed 16 times in a row, it takes an eighth of that
 //! time.
 //!
+//! Replicas that lack room may also refuse calls or stall. So a replica that rests or is slow, and has had no
+//! attempt for two turns and 150 ms, is recalled for a trial by a call of any kind when either of these holds:
+//!
+//! - The set has had two setbacks since its last attempt. A setback is another replica's first failure after a
+//!   success, or an attempt sent to one that has three older than twice the usual latency (at least 250 ms).
+//! - Since it stopped answering, the usual latency has grown by a quarter and by a thirty-second of the time
+//!   that an attempt is allowed.
+//!
+//! Each recall that does not succeed makes the next take one more setback, or another thirty-second. After one
+//! that does, the replica's earlier attempts no longer count against it.
+//!
 //! An attempt that provably was never sent goes to an untried replica at once. That is one of the
 //! call's five resends: it uses no budget and is not counted as an attempt. Every other retry obeys the
 //! budget, the backoff and the rules on what is safe.
@@ -79,6 +90,8 @@
 //! A retry goes to the next tier if it follows a timeout or is the call's last. A call that is safe to
 //! repeat, and is still unanswered after half of its time, gets a second attempt in the next tier while
 //! the first goes on. That attempt is a hedge: it needs the budget, and `Overrides::no_hedge` forbids it.
+//!
+//! A request never goes to a tier whose [`Readdress`] does not [accept](Readdress::accepts) it.
 //!
 //! A write with an idempotency key stays in the tier that may have run it, unless the
 //! [tiers share their store](ReplicasBuilder::tiers_share_dedupe_store). The replicas of one tier must

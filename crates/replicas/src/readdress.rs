@@ -10,6 +10,12 @@
 pub trait Readdress<Req> {
     /// Changes one attempt's request. The next attempt starts from the original again.
     fn readdress(&self, request: &mut Req);
+
+    /// Whether the request can be changed for the tier. One that cannot is not sent there. This is asked
+    /// before every attempt.
+    fn accepts(&self, _request: &Req) -> bool {
+        true
+    }
 }
 
 impl<Req, F: Fn(&mut Req)> Readdress<Req> for F {

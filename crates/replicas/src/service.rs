@@ -33,7 +33,7 @@ impl<S: Clone, R> Replicas<S, R> {
     where
         F: Future<Output = Result<T, E>>,
     {
-        let (visit, client) = Visit::start(self.shared.clone());
+        let (visit, client) = Visit::start(self.shared.clone(), 0);
         let result = attempt(client).await;
         visit.answered(result.is_err());
         result

@@ -152,7 +152,7 @@ pub(crate) struct Visit<S> {
 
 impl<S: Clone> Visit<S> {
     /// Picks a replica for the attempt that is being polled, and tells the layers above.
-    pub(crate) fn start(shared: Arc<Shared<S>>) -> (Self, S) {
+    pub(crate) fn start(shared: Arc<Shared<S>>, barred_tiers: u8) -> (Self, S) {
         let read = |Frame { stack, .. }: &mut Frame| {
             let wanted = Wanted {
                 route: stack.route,
@@ -160,6 +160,7 @@ impl<S: Clone> Visit<S> {
                 repeat: stack.repeat,
                 leaves_tier: stack.leaves_tier,
                 allowed: stack.allowed().unwrap_or(u64::MAX),
+                barred_tiers,
             };
             (wanted, stack.phase == Phase::Outside)
         };

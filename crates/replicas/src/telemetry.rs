@@ -7,7 +7,7 @@ use stormbreak_core::internal::{Listener, contain_panic};
 
 use crate::{ChangeKind, ReplicaChange};
 
-const TARGET: &str = "stormbreak";
+pub(crate) const TARGET: &str = "stormbreak";
 
 pub(crate) struct Telemetry {
     name: Arc<str>,

@@ -41,7 +41,7 @@ async fn the_fallback_gets_callers_credentials_only_if_it_shares_them() {
             (Upstream::answering(&[503]).await, Upstream::answering(&[200]).await);
         let fallback = second.url.clone() + "/b";
         let gateway = gateway(&first.url, &[&["--fallback", &fallback], flags].concat());
-        let request = Request::get(format!("{}/items?key=color", gateway.url))
+        let request = Request::get(format!("{}/items?q=color", gateway.url))
             .header("authorization", "Bearer mine")
             .header("accept", "text/plain");
         assert_eq!(send(request, "").await.status(), 200);
@@ -50,6 +50,23 @@ async fn the_fallback_gets_callers_credentials_only_if_it_shares_them() {
         assert_eq!(at_first.headers["authorization"], "Bearer mine");
         assert_eq!(at_second.headers.contains_key("authorization"), !flags.is_empty());
         assert_eq!(at_second.headers["accept"], "text/plain");
-        assert_eq!(at_second.uri, "/b/items?key=color");
+        assert_eq!(at_second.uri, "/b/items?q=color");
+    }
+}
+
+#[tokio::test]
+async fn a_key_in_the_query_fails_over_only_if_it_is_known_to_be_data_or_a_credential() {
+    for (flags, expected) in [
+        (&[][..], None),
+        (&["--fallback-keeps", "key"], Some("/items?key=color")),
+        (&["--fallback-shares-credentials"], Some("/items?key=color")),
+        (&["--fallback-removes", "key"], Some("/items")),
+    ] {
+        let (first, second) =
+            (Upstream::answering(&[503]).await, Upstream::answering(&[200]).await);
+        let gateway = gateway(&first.url, &[&["--fallback", &second.url], flags].concat());
+        send(Request::get(format!("{}/items?key=color", gateway.url)), "").await;
+        let target = second.seen().first().map(|seen| seen.0.uri.to_string());
+        assert_eq!(target.as_deref(), expected, "{flags:?}");
     }
 }

@@ -167,6 +167,7 @@ fn credentials_are_known_however_their_names_are_written() {
         for name in names.split_whitespace() {
             let mut request =
                 Request::get(format!("/?{name}=1")).header(name, "1").body(()).unwrap();
+            assert!(origin.accepts(&request), "{name}");
             origin.readdress(&mut request);
             let kept = (request.uri().query().is_some(), request.headers().contains_key(name));
             assert_eq!(kept, (is_kept, is_kept), "{name}");
@@ -174,22 +175,57 @@ fn credentials_are_known_however_their_names_are_written() {
     }
 }
 
-#[test]
-fn a_key_in_the_query_is_taken_for_a_credential_only_if_it_looks_generated() {
-    let secret = "AIzaSyFake-Fake_x7Qm2LpZr0aBcDeFgHiJkLm 9f86d081884c7d659a2feaa0c55ad015 \
-                  3f2b8c1e-7a4d-4e9b-a1c6-0d5e8f7a2b94 q8Zr%2BmK3vT0%2FwYx1LbN%3D%3D";
-    let ordinary = "2 color user:17 a1b2c3 order-2024-000123 customerProfileSettings \
-                    photos%2F2024%2F07%2Fsummer.jpg 18446744073709551615 %";
-    let origin = Origin::new("https://backup.test").unwrap();
-    for (values, is_kept) in [(secret, false), (ordinary, true)] {
-        for (value, name) in values.split_whitespace().flat_map(|it| [(it, "key"), (it, "rowKey")])
-        {
-            let query = format!("{name}={value}");
-            let mut request = Request::get(format!("/?{query}")).body(()).unwrap();
-            origin.readdress(&mut request);
-            assert_eq!(request.uri().query(), is_kept.then_some(&*query), "{query}");
+#[tokio::test(start_paused = true)]
+async fn what_may_be_a_credential_or_data_is_neither_leaked_nor_dropped() {
+    let in_query = |pair: &str| Request::get(format!("http://orders.test/?q=a&{pair}"));
+    let in_header = |name| Request::get("http://orders.test/?q=a").header(name, "hunter");
+    let uuid = "3f2b8c1e-7a4d-4e9b-a1c6-0d5e8f7a2b94";
+    let requests = |value| {
+        let names = ["key", "rowKey", "filter%5Bkey%5D", "token", "session", "APPID"];
+        names.map(|name| (name, value, in_query(&format!("{name}={value}"))))
+    };
+    let headers = ["x-functions-key", "x-object-key"].map(|it| (it, "hunter", in_header(it)));
+    for (name, value, request) in
+        requests("hunter").into_iter().chain(requests(uuid)).chain(headers)
+    {
+        let request = request.body(String::new()).unwrap();
+        let origin = Origin::new("https://backup.test").unwrap();
+        let cases = [
+            (origin.clone(), None),
+            (origin.clone().keep(name), Some(true)),
+            (origin.remove(name), Some(false)),
+        ];
+        for (origin, fallback_gets_value) in cases {
+            let fleet = Fleet::new(|name| unless_backup(name, 503));
+            let replicas = Replicas::builder("orders", fleet.tier(&["a"]));
+            let replicas = replicas.fallback(fleet.tier(&["backup"]), origin).build().unwrap();
+            let client = dependency().build().unwrap().http().layer(replicas);
+            for _ in 0..5 {
+                assert_eq!(
+                    is_ok(client.send(request.clone()).await),
+                    fallback_gets_value.is_some(),
+                    "{name}"
+                );
+            }
+            let seen = fleet.seen.lock().unwrap();
+            let got = seen.iter().find(|(replica, _)| replica == "backup").map(|(_, it)| {
+                it.uri().to_string().contains(value) || it.headers().contains_key(name)
+            });
+            assert_eq!(got, fallback_gets_value, "{name}={value}");
         }
     }
+}
+
+#[test]
+fn a_key_header_that_is_sensitive_or_that_the_fallback_replaces_is_a_credential() {
+    let name = http::HeaderName::from_static("x-functions-key");
+    let mut request = Request::get("/").header(&name, "first").body(()).unwrap();
+    let origin = Origin::new("https://backup.test").unwrap();
+    assert!(origin.clone().header(name.clone(), "second".parse().unwrap()).accepts(&request));
+    request.headers_mut().get_mut(&name).unwrap().set_sensitive(true);
+    assert!(origin.accepts(&request));
+    origin.readdress(&mut request);
+    assert!(request.headers().is_empty());
 }
 
 #[test]

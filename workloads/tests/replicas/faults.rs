@@ -237,3 +237,46 @@ fn a_fault_of_any_length_costs_a_write_in_six_seconds_and_is_over_seven_after_it
         }
     }
 }
+
+/// While one is away the others refuse what they have no room for, so each moment that it is avoided for
+/// too long costs writes.
+#[test]
+fn replicas_that_are_needed_come_back_soon_after_failing_in_turn() {
+    for (name, fault) in [("500", ERROR), ("hung", Reply::HANG), ("refused", REFUSED)] {
+        for (replicas, length, every, faults) in [
+            (3, 0.3, 1.0, 3),
+            (3, 1.0, 8.0, 2),
+            (3, 2.0, 3.0, 3),
+            (5, 1.0, 2.0, 6),
+            (5, 2.0, 3.0, 5),
+        ] {
+            let mut pools = vec![Workers::new(2); replicas];
+            let servers = move |Visit { replica, at, .. }, rng: &mut Rng| {
+                let is_down = |turn| (0.0..length).contains(&(at - 5.0 - every * turn as f64));
+                if (replica..faults).step_by(replicas).any(is_down) {
+                    fault
+                } else if pools[replica].wait(at) > 0.2 {
+                    Reply::UNAVAILABLE
+                } else {
+                    pools[replica].serve(at, 2.5 * work(rng))
+                }
+            };
+            let (capacity, seconds) = (40.0 * replicas as f64, 10.0 + every * faults as f64);
+            let cluster =
+                Cluster::new(replicas, Arrivals::poisson(0.8 * capacity, seconds), servers);
+            let cluster = Cluster { writes: true, deadline: 2.0, ..cluster };
+            let ratio =
+                |seed| cluster.protected(seed).success() / cluster.round_robin(seed).success();
+            let what =
+                format!("{replicas} replicas, {name} for {length} s in turn, over round robin");
+            at_least(&what, (0..3).map(ratio), 0.99);
+        }
+    }
+}
+
+#[test]
+fn flaky_replicas_send_few_writes_to_one_that_stays_broken() {
+    let flaky = cluster(3, |visit| (visit.replica == 0 || visit.luck < 0.05).then_some(ERROR));
+    let runs = runs(&Cluster { writes: true, ..flaky });
+    at_most("broken beside flaky, share", runs.iter().map(|run| run.share_of(0, FAULT)), 0.01);
+}

@@ -1,6 +1,7 @@
 //! Clients that connect to one replica's address, and still speak to the service by its name.
 
 mod connector;
+mod credentials;
 mod origin;
 #[cfg(feature = "reqwest")]
 mod reqwest;

@@ -1,69 +1,35 @@
 //! Sends an HTTP request to another service than the one that it was made for.
 
 use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::header::{HOST, HeaderName};
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderValue, Request, Uri};
 use stormbreak_core::BuildError;
 
+use super::credentials::{self, Kind};
 use crate::Readdress;
-
-/// A header or a query parameter is a credential if a word of its name is one of these.
-const SECRET_WORDS: [&str; 7] =
-    ["assertion", "auth", "authentication", "authorization", "jwt", "session", "sig"];
-/// So it is if its name holds one of these anywhere, as `clientSecret` and `x-authtoken` do.
-const SECRET_PARTS: [&str; 17] = [
-    "accesskey",
-    "apikey",
-    "appkey",
-    "authkey",
-    "clientkey",
-    "consumerkey",
-    "cookie",
-    "credential",
-    "licensekey",
-    "passw",
-    "privatekey",
-    "secret",
-    "sessid",
-    "sessionid",
-    "signature",
-    "subscriptionkey",
-    "token",
-];
-/// A name that holds one of these is no credential. Taking it out would change the answer, or let a
-/// write run twice.
-const HARMLESS: [&str; 11] = [
-    "cachekey",
-    "continuationtoken",
-    "dedup",
-    "idempoten",
-    "maxtokens",
-    "nexttoken",
-    "pagetoken",
-    "partitionkey",
-    "requestid",
-    "sortkey",
-    "synctoken",
-];
+use crate::telemetry::TARGET;
 
 /// The scheme, host and credentials of a fallback tier, for HTTP and gRPC requests.
 ///
 /// A request that goes to the tier gets this origin in place of its own, loses its `Host` header and
 /// its credentials, and then gets the [headers](Self::header) that are set here.
 ///
-/// A credential is a header that is marked sensitive, or a header or query parameter whose name has a
-/// word such as `authorization`, `cookie`, `api-key`, `secret`, `session`, `signature` or `token`.
-/// Sort keys and page tokens are kept. Any other `key` is a credential in a header. In the query it is one
-/// if its value looks generated: it has 16 characters or more, and mixes letters with digits or capitals
-/// throughout. So `?key=user:17` is kept, and a hash or a UUID is not.
+/// A credential is a header that is marked sensitive, or a header or query parameter with a name such as
+/// `authorization`, `cookie`, `api-key`, `secret`, `session-id`, `signature` or `access_token`. Sort keys,
+/// page tokens and idempotency keys are not. The path and the body are not searched.
 ///
-/// Correct this for one name with [`keep`](Self::keep) or
-/// [`remove`](Self::remove). The path and the body are not searched.
+/// Some names are used for credentials and for data alike: any other that has a word ending in `key`, and
+/// in the query also `token`, `session` and `appid`. Sending such a value could leak it, and taking it out
+/// could change the answer. So **a request that has one does not go to this tier**, and the first such
+/// request logs a warning with the name. Say which it is with [`keep`](Self::keep) or
+/// [`remove`](Self::remove), which also correct any other name.
 ///
-/// An idempotency key is kept if its header's name has `idempotency`, `dedupe` or `request-id` in it.
-/// If yours has another name, you must [`keep`](Self::keep) it.
+/// An idempotency key is known by `idempotency`, `dedupe` or `request-id` in its header's name. If yours has
+/// another name, you must [`keep`](Self::keep) it.
 #[derive(Clone)]
 #[must_use]
 pub struct Origin {
@@ -72,8 +38,8 @@ pub struct Origin {
     /// Goes before each request's path. It does not end with a slash.
     prefix: String,
     headers: HeaderMap,
-    /// Names, each with whether it is removed.
-    exceptions: Vec<(String, bool)>,
+    exceptions: Vec<(String, Kind)>,
+    has_warned: Arc<AtomicBool>,
 }
 
 impl Origin {
@@ -92,6 +58,7 @@ impl Origin {
                 prefix: uri.path().trim_end_matches('/').to_owned(),
                 headers: HeaderMap::new(),
                 exceptions: Vec::new(),
+                has_warned: Arc::default(),
             };
             #[cfg(feature = "reqwest")]
             reqwest::Url::parse(&origin.uri("/", None).to_string()).ok()?;
@@ -103,32 +70,56 @@ impl Origin {
 
     /// Sets a header on each request to this tier, such as the tier's own `Authorization`.
     pub fn header(mut self, name: HeaderName, mut value: HeaderValue) -> Self {
-        value.set_sensitive(value.is_sensitive() || is_credential(name.as_str(), false, true));
+        value.set_sensitive(value.is_sensitive() || Kind::of_header(&name, &value) != Kind::Data);
         self.headers.insert(name, value);
         self
     }
 
     /// Lets the header or query parameter `name` through, although it looks like a credential.
     pub fn keep(mut self, name: &str) -> Self {
-        self.exceptions.push((name.trim().to_owned(), false));
+        self.exceptions.push((name.trim().to_owned(), Kind::Data));
         self
     }
 
     /// Takes out the header or query parameter `name` too.
     pub fn remove(mut self, name: &str) -> Self {
-        self.exceptions.push((name.trim().to_owned(), true));
+        self.exceptions.push((name.trim().to_owned(), Kind::Credential));
         self
     }
 
-    fn removes(&self, name: &str, is_sensitive: bool, may_be_key: bool) -> bool {
+    /// What `name` is, by the user's word or else by its `looks`.
+    fn kind(&self, name: &str, looks: Kind) -> Kind {
         let exception = self.exceptions.iter().rfind(|(it, _)| it.eq_ignore_ascii_case(name));
-        exception
-            .map_or_else(|| is_credential(name, is_sensitive, may_be_key), |&(_, removes)| removes)
+        exception.map_or(looks, |&(_, kind)| kind)
+    }
+
+    /// Whether nothing in a request is unclear. A header that this tier replaces does not matter.
+    fn understands(&self, headers: &HeaderMap, query: Option<&str>) -> bool {
+        let in_headers = headers.iter().filter(|(name, value)| {
+            credentials::is_unclear_header(name, value) && !self.headers.contains_key(*name)
+        });
+        let in_query =
+            parameters(query).map(|it| it.0).filter(|it| credentials::is_unclear_parameter(it));
+        let mut unclear = in_headers.map(|it| it.0.as_str()).chain(in_query);
+        let Some(name) = unclear.find(|name| self.kind(name, Kind::Unclear) == Kind::Unclear)
+        else {
+            return true;
+        };
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                target: TARGET,
+                fallback = %self.authority,
+                name,
+                "requests with this name cannot fail over, since it may be a credential or data: \
+                 pass it to `Origin::keep` or `Origin::remove`"
+            );
+        }
+        false
     }
 
     fn change_headers(&self, headers: &mut HeaderMap) {
         let is_removed = |(name, value): &(&HeaderName, &HeaderValue)| {
-            *name == HOST || self.removes(name.as_str(), value.is_sensitive(), true)
+            *name == HOST || self.kind(name.as_str(), Kind::of_header(name, value)) != Kind::Data
         };
         let removed: Vec<_> = headers.iter().filter(is_removed).map(|it| it.0.clone()).collect();
         for name in removed {
@@ -144,9 +135,8 @@ impl Origin {
     fn uri(&self, path: &str, query: Option<&str>) -> Uri {
         let mut target = format!("{}{path}", self.prefix);
         let mut separator = '?';
-        for pair in query.into_iter().flat_map(|query| query.split('&')) {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            if !self.removes(name, false, looks_generated(value)) {
+        for (name, pair) in parameters(query) {
+            if self.kind(name, Kind::of_parameter(name)) == Kind::Data {
                 target.push(mem::replace(&mut separator, '&'));
                 target.push_str(pair);
             }
@@ -156,37 +146,17 @@ impl Origin {
     }
 }
 
-/// Many things are called a key, so such a name counts only if its value `may_be_key`.
-fn is_credential(name: &str, is_sensitive: bool, may_be_key: bool) -> bool {
-    let name = name.to_ascii_lowercase();
-    let words = || name.split(|letter: char| !letter.is_ascii_alphanumeric());
-    let joined: String = words().collect();
-    let holds = |parts: &[&str]| parts.iter().any(|part| joined.contains(part));
-    let looks_secret = words()
-        .any(|word| SECRET_WORDS.contains(&word) || may_be_key && word.ends_with("key"))
-        || holds(&SECRET_PARTS);
-    (is_sensitive || looks_secret) && !holds(&HARMLESS)
-}
-
-/// Whether a query's `value` is long and keeps changing between kinds of character, as random ones do.
-fn looks_generated(value: &str) -> bool {
-    let changes_kind = |pair: &&[u8]| match **pair {
-        [b'a'..=b'z', b'A'..=b'Z'] => true,
-        [a, b] => {
-            a.is_ascii_alphanumeric()
-                && b.is_ascii_alphanumeric()
-                && a.is_ascii_digit() != b.is_ascii_digit()
-        }
-        _ => false,
-    };
-    // The two digits of an escape such as `%2F` are no part of the text.
-    let mut pieces = value.split('%');
-    let pieces = pieces.next().into_iter().chain(pieces.filter_map(|piece| piece.get(2..)));
-    let changes = pieces.flat_map(|piece| piece.as_bytes().windows(2)).filter(changes_kind);
-    value.len() >= 16 && changes.count() >= 4
+/// Each parameter's name, and its whole text.
+fn parameters(query: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
+    let pairs = query.into_iter().flat_map(|query| query.split('&'));
+    pairs.map(|pair| (pair.split_once('=').map_or(pair, |it| it.0), pair))
 }
 
 impl<B> Readdress<Request<B>> for Origin {
+    fn accepts(&self, request: &Request<B>) -> bool {
+        self.understands(request.headers(), request.uri().query())
+    }
+
     fn readdress(&self, request: &mut Request<B>) {
         *request.uri_mut() = self.uri(request.uri().path(), request.uri().query());
         self.change_headers(request.headers_mut());
@@ -195,6 +165,10 @@ impl<B> Readdress<Request<B>> for Origin {
 
 #[cfg(feature = "reqwest")]
 impl Readdress<reqwest::Request> for Origin {
+    fn accepts(&self, request: &reqwest::Request) -> bool {
+        self.understands(request.headers(), request.url().query())
+    }
+
     fn readdress(&self, request: &mut reqwest::Request) {
         let uri = self.uri(request.url().path(), request.url().query()).to_string();
         let refused = || reqwest::Url::parse("too-long:").expect("a scheme alone is a URL");

@@ -164,13 +164,18 @@ impl Health {
         sent.since(self.success_sent) >= LONGEST_REST
     }
 
-    pub(super) fn succeeded(&mut self, sent: Time, now: Time) {
+    /// Whether a failure that was `sent` then is the first since a success.
+    pub(super) fn was_working(&self, sent: Time) -> bool {
+        self.run == 0 && sent >= self.counts_from
+    }
+
+    pub(super) fn succeeded(&mut self, sent: Time, was_recalled: bool, now: Time) {
         // Successes are slower than failures, so they keep coming for a while after a replica breaks.
         if sent < self.failure_sent || sent < self.counts_from {
             return;
         }
         // If it is back from a hang, the attempts that were lost in that may have yet to time out.
-        if self.was_away(sent) {
+        if was_recalled || self.was_away(sent) {
             self.counts_from = sent;
         }
         self.success_sent = self.success_sent.max(sent);

@@ -21,6 +21,8 @@ const THROTTLE_FACTOR: f64 = 8.0;
 const MOST_THROTTLES: f64 = 100.0;
 /// For this long after a rate limit, a replica gets no more than an even share, however quick it is.
 const QUOTA_REMEMBERED: u64 = 60 * SECOND;
+/// This long without an attempt is more than a first rest, or a wait behind a few others.
+const LEFT_OUT: u64 = 3 * SECOND / 20;
 /// The most attempts whose ages are watched.
 const WATCHED: usize = 16;
 /// One slow request does not make a replica hung. This many do, if nothing has overtaken them.
@@ -53,7 +55,12 @@ impl Usual {
 
     /// After this long, an attempt that nothing has overtaken is stuck.
     pub(super) fn patience(self) -> Option<u64> {
-        self.nanos().map(|usual| usual.saturating_mul(10).max(SECOND / 4))
+        self.times(10)
+    }
+
+    /// A multiple of it that is too long to be a pause of the machine.
+    fn times(self, factor: u64) -> Option<u64> {
+        self.nanos().map(|usual| usual.saturating_mul(factor).max(SECOND / 4))
     }
 }
 
@@ -104,6 +111,8 @@ pub(super) struct Load {
     /// Attempts in flight that no later one has overtaken, oldest first, with their routes' latencies.
     waiting: Vec<(Time, Usual)>,
     last_sent: Time,
+    /// When the replica was last recalled. If that attempt is answered, the earlier ones were lost.
+    pub(super) recalled_at: Option<Time>,
 }
 
 impl Load {
@@ -116,6 +125,7 @@ impl Load {
             slowness: Fading::ZERO,
             waiting: Vec::with_capacity(WATCHED),
             last_sent: Time(0),
+            recalled_at: None,
         }
     }
 
@@ -128,6 +138,18 @@ impl Load {
 
     pub(super) fn is_slow(&self, now: Time) -> bool {
         self.ratios(now).1 > TOLERATED
+    }
+
+    pub(super) fn is_left_out(&self, now: Time) -> bool {
+        now.since(self.last_sent) > LEFT_OUT
+    }
+
+    /// Whether the usual latency has grown by a quarter, and by `growth`, since it stopped answering.
+    pub(super) fn is_missed(&self, usual: Usual, growth: u64) -> bool {
+        let before = self.waiting.first().and_then(|(_, before)| before.nanos());
+        before
+            .zip(usual.nanos())
+            .is_some_and(|(before, it)| it.saturating_sub(before) > growth.max(before / 4))
     }
 
     pub(super) fn has_quota(&self, now: Time) -> bool {
@@ -157,6 +179,11 @@ impl Load {
         self.is_stuck(now, |usual| Some(usual.patience().unwrap_or(u64::MAX).min(allowed / 2)))
     }
 
+    /// Whether it may be about to hang.
+    pub(super) fn is_stalling(&self, now: Time) -> bool {
+        self.is_stuck(now, |usual| usual.times(2))
+    }
+
     /// Whether several attempts have outlasted the `patience` for their usual latency.
     pub(super) fn is_stuck(&self, now: Time, patience: impl Fn(Usual) -> Option<u64>) -> bool {
         let last = self.waiting.get(STUCK_TO_HANG - 1);
@@ -184,8 +211,10 @@ impl Load {
 
     pub(super) fn answered(&mut self, sent: Time) {
         self.ended(sent);
-        let is_lost =
-            |(other, usual): &&(Time, Usual)| outlasts_a_gap(sent.since(*other), *usual, true);
+        let is_lost = |(other, usual): &&(Time, Usual)| {
+            self.recalled_at == Some(sent) && *other < sent
+                || outlasts_a_gap(sent.since(*other), *usual, true)
+        };
         if let count @ 1.. = self.waiting.iter().take_while(is_lost).count() {
             self.lost = (self.lost.0.saturating_add(count as u32), sent);
         }

@@ -30,9 +30,21 @@ pub(crate) struct Wanted {
     pub(crate) leaves_tier: bool,
     /// The nanoseconds that the settings allow it.
     pub(crate) allowed: u64,
+    /// A bit for each tier that cannot take its request. The first always can.
+    pub(crate) barred_tiers: u8,
 }
 
+const _: () = assert!(ReplicaId::MAX_TIERS <= u8::BITS as usize);
+
 impl Wanted {
+    fn may_enter(&self, tier: usize) -> bool {
+        self.barred_tiers & (1 << tier) == 0
+    }
+
+    fn is_first(&self) -> bool {
+        self.tried.iter().next().is_none()
+    }
+
     fn is_safe(&self) -> bool {
         self.repeat != Repeat::Never
     }
@@ -46,6 +58,7 @@ struct Situation {
     replicas: u64,
     /// How many attempts it has sent, on all routes and on the attempt's own.
     attempts: [u64; 2],
+    setbacks: u64,
 }
 
 /// Names one replica, and none that has its id later.
@@ -91,6 +104,9 @@ pub(crate) struct Picker<T> {
     tiers_share_keys: bool,
     /// When a call that is safe to repeat was last seen.
     safe_call_at: Time,
+    /// How often a replica that was working has failed, or one that is stalling was the best to be had. Both
+    /// happen again and again when too few replicas are in use.
+    setbacks: u64,
     serials: u64,
     rng: Xoshiro256PlusPlus,
 }
@@ -101,6 +117,7 @@ impl<T> Picker<T> {
             tiers: (0..tiers).map(|_| Tier::new()).collect(),
             tiers_share_keys,
             safe_call_at: Time(0),
+            setbacks: 0,
             serials: 0,
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
         }
@@ -118,7 +135,7 @@ impl<T> Picker<T> {
         slots.resize_with(slots.len().max(number + 1), || None);
         self.serials += 1;
         let key = Key { id: ReplicaId::new(tier, number), serial: self.serials };
-        slots[number] = Some(Replica::new(item(key), key.serial, ramps_from));
+        slots[number] = Some(Replica::new(item(key), key.serial, ramps_from, self.setbacks));
         members.push(key.id);
     }
 
@@ -157,11 +174,15 @@ impl<T> Picker<T> {
             Some(tier) if leaves => (tier + 1, all),
             _ => (0, all),
         };
-        let order = (first..first + count).map(|tier| tier % all);
+        // A key binds a write to a tier that has taken it before, whatever is said of that tier now.
+        let order = (first..first + count)
+            .map(|tier| tier % all)
+            .filter(|tier| count == 1 || wanted.may_enter(*tier));
 
         let replicas = self.tiers.iter().map(|tier| tier.members.len() as u64).sum();
         let attempts = self.attempts(wanted.route);
-        let set = Situation { now, safe_call_at: self.safe_call_at, replicas, attempts };
+        let Self { safe_call_at, setbacks, .. } = *self;
+        let set = Situation { now, safe_call_at, replicas, attempts, setbacks };
         let mut best = None;
         for (preference, tier) in order.clone().enumerate() {
             let tier = &mut self.tiers[tier];
@@ -180,12 +201,13 @@ impl<T> Picker<T> {
         let went = Went {
             replica: Some(id),
             has_untried: order.flat_map(|tier| &self.tiers[tier].members).any(is_untried),
-            has_fallback: !key_binds && id.tier() + 1 < all,
+            has_fallback: !key_binds && (id.tier() + 1..all).any(|tier| wanted.may_enter(tier)),
         };
         let tier = &mut self.tiers[id.tier()];
         let usual = tier.usual(wanted.route);
         tier.count_attempt(wanted.route);
         let replica = tier.slots[id.number()].as_mut()?;
+        self.setbacks += u64::from(replica.load.is_stalling(now));
         replica.sent(wanted, usual, &set);
         let reconnects = std::mem::take(&mut replica.wants_reconnect);
         Some(Picked { item: &replica.item, went, reconnects })
@@ -246,6 +268,10 @@ impl<T> Picker<T> {
                 elsewhere(whole, replica.whole.share, 0),
                 elsewhere(on_route, replica.route_mut(route, now).share, 1),
             ];
+            if replica.was_working(ended) {
+                self.setbacks += 1;
+                replica.setbacks_seen += 1;
+            }
             replica.failed(ended, fault, on_route.usual.or(whole.usual), elsewhere, now);
         } else {
             let [counts_for_whole, is_done] = [&mut *whole, &mut *on_route]

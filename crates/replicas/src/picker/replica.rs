@@ -15,6 +15,11 @@ const WAIT_FOR_SAFE_CALL: u64 = SECOND / 2;
 /// A trial at a replica that has stopped answering may cost its caller a whole deadline, so only one
 /// call in this many is one.
 const CALLS_PER_STUCK_TRIAL: u64 = 200;
+/// A replica is recalled only once it has missed this many turns, so it gets less than in round robin.
+const TURNS_PER_RECALL: u64 = 2;
+/// It also takes this many setbacks elsewhere, and one more for each recall that has not succeeded. The
+/// others may be merely flaky, and it may be gone for good.
+const SETBACKS_TO_RECALL: u64 = 2;
 /// Multiplies the cost of a replica that has a quota and has had its turn. No latency outweighs it.
 const OUT_OF_TURN: f64 = 1e6;
 /// This many failures in a row may be the fault of the connection and not of the address.
@@ -54,13 +59,17 @@ pub(super) struct Replica<T> {
     was_unreachable: bool,
     /// How many attempts the set had sent when this replica got its last.
     attempts_at_send: u64,
+    /// How many setbacks the set had had by then, plus its own since.
+    pub(super) setbacks_seen: u64,
+    /// How often it has been recalled since its last success.
+    recalls: u64,
     /// When it last got new connections, and how long the next have to wait.
     reconnected: (Time, u64),
     pub(super) wants_reconnect: bool,
 }
 
 impl<T> Replica<T> {
-    pub(super) fn new(item: T, serial: u64, ramps_from: Option<Time>) -> Self {
+    pub(super) fn new(item: T, serial: u64, ramps_from: Option<Time>, setbacks: u64) -> Self {
         Self {
             item,
             serial,
@@ -70,6 +79,8 @@ impl<T> Replica<T> {
             failed_route: Route::default(),
             was_unreachable: false,
             attempts_at_send: 0,
+            setbacks_seen: setbacks,
+            recalls: 0,
             reconnected: (Time(0), 0),
             wants_reconnect: false,
         }
@@ -105,6 +116,23 @@ impl<T> Replica<T> {
         run <= u32::from(!self.was_unreachable) && !self.load.is_slow(now)
     }
 
+    /// Whether it had given no sign of trouble before an attempt that has failed.
+    pub(super) fn was_working(&self, ended: &Ended) -> bool {
+        self.health_of(ended.route).is_some_and(|health| health.was_working(ended.sent))
+    }
+
+    /// Whether it is due a trial, whatever speaks against it, because the others cannot do without it.
+    fn is_recalled(&self, wanted: &Wanted, usual: Usual, set: &Situation) -> bool {
+        let passed_over = set.attempts[0].abs_diff(self.attempts_at_send);
+        let worth_a_failure = (wanted.allowed / 32).saturating_mul(self.recalls + 1);
+        passed_over >= TURNS_PER_RECALL * set.replicas
+            && wanted.is_first()
+            && self.load.is_left_out(set.now)
+            && (self.is_resting_for(wanted.route) || self.load.is_slow(set.now))
+            && (set.setbacks - self.setbacks_seen >= SETBACKS_TO_RECALL + self.recalls
+                || self.load.is_missed(usual, worth_a_failure))
+    }
+
     /// Its standing for an attempt, and its cost beside others of that standing. Its tier has so many
     /// `members`.
     pub(super) fn rate(
@@ -135,13 +163,16 @@ impl<T> Replica<T> {
         let passed_over = set.attempts[0].abs_diff(self.attempts_at_send);
         is_trial |=
             passed_over >= CALLS_PER_STUCK_TRIAL && self.load.is_due_a_trial(wanted.is_safe(), now);
+        if self.is_recalled(wanted, usual, set) {
+            (standing, is_trial) = (Standing::Usable, true);
+        }
         if passed_over < members as u64 && self.load.has_quota(now) {
             cost *= OUT_OF_TURN;
         }
 
         if standing != Standing::Usable {
             cost *= f64::from(run) + 1.0;
-        } else if is_trial && wanted.tried.iter().next().is_none() {
+        } else if is_trial && wanted.is_first() {
             cost = 0.0;
         } else if is_trial {
             // A retry may be the call's last chance.
@@ -156,9 +187,12 @@ impl<T> Replica<T> {
         &mut self,
         wanted: &Wanted,
         usual: Usual,
-        &Situation { now, attempts, .. }: &Situation,
+        set @ &Situation { now, attempts, setbacks, .. }: &Situation,
     ) {
-        self.attempts_at_send = attempts[0];
+        if self.is_recalled(wanted, usual, set) {
+            (self.load.recalled_at, self.recalls) = (Some(now), self.recalls + 1);
+        }
+        (self.attempts_at_send, self.setbacks_seen) = (attempts[0], setbacks);
         let round_trip = usual.nanos().unwrap_or(0);
         self.load.sent(now, usual);
         self.whole.sent(now, round_trip, wanted.is_safe());
@@ -168,13 +202,15 @@ impl<T> Replica<T> {
     }
 
     pub(super) fn succeeded(&mut self, ended: &Ended, usual: Usual, now: Time) {
-        if self.whole.was_away(ended.sent) {
+        self.recalls = 0;
+        let was_recalled = self.load.recalled_at == Some(ended.sent);
+        if was_recalled || self.whole.was_away(ended.sent) {
             self.load.forget_latency();
         }
         let learn = if ended.is_done { Load::succeeded } else { Load::did_no_work };
         learn(&mut self.load, now.since(ended.sent), usual, now);
-        self.route_mut(ended.route, now).succeeded(ended.sent, now);
-        self.whole.succeeded(ended.sent, now);
+        self.route_mut(ended.route, now).succeeded(ended.sent, was_recalled, now);
+        self.whole.succeeded(ended.sent, was_recalled, now);
     }
 
     /// `elsewhere` is for all routes and for the attempt's own.

@@ -18,6 +18,7 @@ fn read() -> Wanted {
         tried: Tried::default(),
         repeat: Repeat::Anywhere,
         leaves_tier: false,
+        barred_tiers: 0,
         allowed: 10 * SECOND,
     }
 }
