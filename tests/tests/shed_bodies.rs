@@ -30,10 +30,12 @@ async fn shedding_server() -> (Upstream, TcpStream) {
         tokio::spawn(timeout(Duration::from_secs(100), hung()));
         sleep(ms(5001)).await;
     }
-    // One is the probe. The other fills the queue, so that every later request is refused at once.
-    tokio::spawn(hung());
-    tokio::spawn(hung());
-    sleep(ms(10)).await;
+    // Take every place and fill the queue, so that every later request is refused at once.
+    sleep(Duration::from_secs(100)).await;
+    while shed.snapshot().queued() == 0 {
+        tokio::spawn(hung());
+        sleep(ms(10)).await;
+    }
     tokio::time::resume();
     let server = Upstream::serving(app).await;
     let address = server.url.trim_start_matches("http://").trim_end_matches('/');

@@ -1,198 +1,218 @@
-//! Sets a limit on the routes that show signs of a queue, and lifts it when it does not pay.
+//! Decides which routes are limited, and which of them share a gate.
+
+use std::collections::BTreeMap;
 
 use stormbreak_core::Route;
 use stormbreak_core::internal::Time;
 
-use crate::detector::{Detector, Sign};
-use crate::limit::Limit;
-use crate::losses::Losses;
+use crate::detector::{Cause, Detector, Observation, Sign};
+use crate::gate::{Gate, Leave, most_of};
+use crate::limit::End;
 use crate::message::Ending;
 use crate::order::Line;
+use crate::queue::Waiter;
 use crate::routes::{RouteState, Routes};
-use crate::{LONG, SECOND, SLOW};
+use crate::{ENOUGH, FEW};
 
-/// The limit is lifted once nothing has had to wait for this long.
-const UNUSED: u64 = 2 * SECOND;
+/// The most queues that are limited at once.
+const MAX_GATES: usize = 16;
 
-/// A request that has been passed to its handler.
+/// The right to run a handler. It must be handed back when the handler ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Run {
+pub(crate) struct Ticket {
     route: Route,
-    pub(crate) arrived: Time,
+    caller: u64,
+    arrived: Time,
     started: Time,
-    pub(crate) allowed: u64,
-    /// Where it stood on its route, and among all requests with no limit.
-    lines: [Line; 2],
+    deadline: Time,
+    /// Where it stood on its route, and among the requests that the common detector watches.
+    line: Line,
+    common_line: Option<Line>,
+    /// The gate that it came through, and that gate's sample if it is in one.
+    through: Option<(u64, Option<u32>)>,
     pub(crate) cpu_bound: bool,
-}
-
-impl Run {
-    /// Whether it has spent much of its time in the layer's own queue.
-    pub(crate) fn mostly_waited(&self, now: Time) -> bool {
-        self.started.since(self.arrived) > now.since(self.started) / 3
-    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Control {
     routes: Routes,
     /// Watches the routes with no limit together, since each may have too little traffic to judge.
-    unlimited: Detector,
-    limiting: Option<Limiting>,
-}
-
-#[derive(Debug)]
-struct Limiting {
-    limit: Limit,
-    /// The requests in flight on the limited routes.
-    in_flight: usize,
-    last_wait: Time,
-    /// The route that gave the sign, or `None` if the server as a whole did.
-    source: Option<Route>,
-    /// A queue for the CPU delays every other route too, so it is shortened before anything is lost.
-    cpu_bound: bool,
+    common: Detector,
+    pub(crate) gates: BTreeMap<u64, Gate>,
+    last_gate: u64,
+    /// Waiting requests whose route has left its gate.
+    pub(crate) displaced: Vec<(u64, Waiter)>,
 }
 
 impl Control {
     pub(crate) fn route(&mut self, now: Time, exact: Route, path: &str) -> Route {
         let id = self.routes.resolve(now, exact, path);
         let route = self.routes.get(id);
-        let Some(limiting) = &mut self.limiting else { return id };
-        // A route with little traffic takes longer to show that it shares the queue.
-        let is_early = !limiting.limit.has_searched();
-        let may_join = is_early || limiting.source.is_none() && !route.detector.knows_usual();
-        if !route.is_limited && may_join && !limiting.limit.is_closed() {
-            route.is_limited =
-                route.detector.shares(now, limiting.limit.latency(), limiting.source.is_none());
-            let added = if route.is_limited { route.detector.in_flight } else { 0 };
-            limiting.limit.cover(added);
-            limiting.in_flight += added;
-            self.unlimited.in_flight -= added;
+        if let Some(gate) =
+            self.gates.iter_mut().find(|it| route.gate.is_none() && it.1.adopts(route))
+        {
+            join(route, gate);
         }
         id
     }
 
-    pub(crate) fn is_limited(&mut self, route: Route) -> bool {
-        self.limiting.is_some() && self.routes.get(route).is_limited
+    pub(crate) fn gate(&mut self, route: Route) -> Option<&mut Gate> {
+        let id = if self.gates.is_empty() { None } else { self.routes.get(route).gate }?;
+        self.gates.get_mut(&id)
     }
 
-    pub(crate) fn limit(&self) -> Option<&Limit> {
-        self.limiting.as_ref().map(|limiting| &limiting.limit)
-    }
-
-    pub(crate) fn has_room(&self, now: Time) -> bool {
-        self.limiting.as_ref().is_none_or(|it| it.limit.has_room(now, it.in_flight))
-    }
-
-    /// The time that a request needs once it has a place under the limit.
-    pub(crate) fn needs(&self, route: Option<Route>) -> u64 {
-        // Until a limit has been tried, its latency is a guess.
-        let queued =
-            self.limit().filter(|it| !it.is_on_trial()).map_or(0.0, |it| SLOW * it.latency());
-        let usual = route.map_or(0.0, |route| self.routes.usual(route));
-        queued.max(usual) as u64
-    }
-
-    pub(crate) fn start(&mut self, now: Time, id: Route, arrived: Time, allowed: u64) -> Run {
-        let route = self.routes.get(id);
-        let mut lines = [route.detector.start(now), Line::default()];
-        match self.limiting.as_mut().filter(|_| route.is_limited) {
-            Some(limiting) => {
-                limiting.limit.admit(now, limiting.in_flight);
-                limiting.in_flight += 1;
-            }
-            None => lines[1] = self.unlimited.start(now),
-        }
+    pub(crate) fn start(&mut self, now: Time, waiter: &Waiter) -> Ticket {
+        let &Waiter { route: id, rank, arrived, deadline, .. } = waiter;
+        let (route, caller) = (self.routes.get(id), rank.caller);
+        let mut line = route.detector.start(now);
+        let through = route.gate.and_then(|id| {
+            let gate = self.gates.get_mut(&id)?;
+            line.ahead = line.ahead.min(gate.places.taken());
+            Some((id, gate.start(now, caller)))
+        });
+        // A route that is far quicker than the others is not in their queue.
+        let least = self.common.usual.known().unwrap_or(0.0) / f64::from(FEW);
+        let is_quicker = route.detector.recent > 0.0 && route.detector.recent < least;
+        let common_line = (through.is_none() && !is_quicker).then(|| self.common.start(now));
         let cpu_bound = route.is_cpu_bound();
-        Run { route: id, arrived, started: now, allowed, lines, cpu_bound }
+        Ticket {
+            route: id,
+            caller,
+            arrived,
+            started: now,
+            deadline,
+            line,
+            common_line,
+            through,
+            cpu_bound,
+        }
     }
 
     /// A handler has ended. `first_poll` is how long it ran before it first had to wait.
-    pub(crate) fn end(&mut self, now: Time, run: Run, ending: Ending, first_poll: u64) {
-        let latency = now.since(run.started) as f64;
-        let route = self.routes.get(run.route);
-        route.record_first_poll(first_poll);
-        // A request that had too little time left says nothing about the server.
-        let is_excused = ending == Ending::Lost && run.mostly_waited(now);
-        let ending = if is_excused { Ending::Neutral } else { ending };
-
-        let Some(limiting) = self.limiting.as_mut().filter(|_| route.is_limited) else {
-            let allowed = if run.cpu_bound { 0.0 } else { run.allowed as f64 };
-            let own = route.detector.observe(now, run.lines[0], latency, allowed, ending);
-            let common = self.unlimited.observe(now, run.lines[1], latency, allowed, ending);
-            if let Some(sign) = own.or(common) {
-                self.act_on(now, sign, own.map(|_| run.route));
-            }
-            return;
+    pub(crate) fn end(&mut self, now: Time, ticket: Ticket, ending: Ending, first_poll: u64) {
+        let (latency, age) = (now.since(ticket.started), now.since(ticket.arrived));
+        // An error that comes with time to spare is not the queue's doing.
+        let had_time = age < most_of(ticket.deadline.since(ticket.arrived));
+        let ending = match ending {
+            Ending::Failed if had_time => Ending::Lost,
+            Ending::Lost | Ending::Failed if latency < most_of(age) => Ending::Late,
+            Ending::Failed => Ending::Lost,
+            other => other,
         };
-        limiting.limit.end(now, limiting.in_flight, run.started, ending, route.detector.usual());
-        limiting.in_flight -= 1;
-        route.detector.follow(now, run.lines[0], latency, ending);
-        // A route cannot differ from a queue that consists of its own requests.
-        let is_source = limiting.source == Some(run.route)
-            || route.detector.in_flight == limiting.in_flight.max(1);
-        if ending == Ending::Answered && route.is_apart_from(&limiting.limit, latency, is_source) {
-            route.is_limited = false;
-            route.detector.start_over();
-            limiting.in_flight -= route.detector.in_flight;
-            self.unlimited.in_flight += route.detector.in_flight;
+        if let Some(gate) = ticket.through.and_then(|(id, _)| self.gates.get_mut(&id)) {
+            gate.queue.finish(ticket.caller);
+            if ending == Ending::Late {
+                gate.lose(now, None, age);
+            }
+        }
+        let (route, latency) = (self.routes.get(ticket.route), latency as f64);
+        route.record_first_poll(first_poll);
+        let Some((id, gate)) = route.gate.and_then(|id| Some((id, self.gates.get_mut(&id)?)))
+        else {
+            return self.watch(now, ticket, ending, latency);
+        };
+        if let Some(line) = ticket.common_line {
+            self.common.follow(now, line, latency, Ending::Neutral);
+        }
+        route.detector.follow(now, ticket.line, latency, ending);
+        let through = ticket.through.filter(|through| through.0 == id);
+        let sample = through.and_then(|through| through.1);
+        gate.end(now, ticket.started, End { ending, latency, usual: route.unloaded() }, sample);
+        if through.is_some()
+            && let Some(leave) = gate.compare(ticket.route, route, ending, latency)
+        {
+            release(now, route, leave);
+            gate.places.free(route.detector.in_flight);
+            self.displaced.extend(gate.queue.take(|waiter| waiter.route == ticket.route));
         }
     }
 
-    /// Makes the changes that follow from the requests that have ended, and from the passing of time.
-    pub(crate) fn review(&mut self, now: Time, longest_wait: u64, losses: &Losses) {
-        let Some(limiting) = &mut self.limiting else { return };
-        let (some_wait, is_overloaded) = (longest_wait > 0, losses.is_overloaded());
-        if let Some(patience) = losses.patience(now).filter(|_| is_overloaded) {
-            limiting.limit.patience = patience as f64;
-        }
-        if is_overloaded && some_wait
-            || longest_wait as f64 > limiting.limit.latency().min(LONG) / 2.0
-        {
-            limiting.last_wait = now;
-        }
-        let verdict =
-            limiting.limit.review(now, limiting.in_flight, is_overloaded || limiting.cpu_bound);
-        if verdict.is_err() || now.since(limiting.last_wait) > UNUSED {
-            self.lift(now, verdict.is_err());
+    /// Lifts the limits that do not pay, or are no longer used.
+    pub(crate) fn review(&mut self, now: Time) {
+        self.gates.retain(|&id, gate| {
+            let Some(leave) = gate.review(now) else { return true };
+            for (_, route) in self.routes.iter().filter(|(_, route)| route.gate == Some(id)) {
+                release(now, route, leave);
+            }
+            self.common.start_over(now, leave.0);
+            self.displaced.extend(gate.queue.take(|_| true));
+            false
+        });
+    }
+
+    /// Looks for a sign of a queue in the end of a request whose route has no limit.
+    fn watch(&mut self, now: Time, ticket: Ticket, ending: Ending, latency: f64) {
+        let allowed = if ticket.cpu_bound { 0 } else { ticket.deadline.since(ticket.arrived) };
+        let request =
+            Observation { ending, latency, allowed: allowed as f64, is_keyed: ticket.caller != 0 };
+        let route = self.routes.get(ticket.route);
+        let own = route.detector.observe(now, ticket.line, request);
+        let common = ticket.common_line.and_then(|line| self.common.observe(now, line, request));
+        // A route with little traffic takes longer to show that it is in the same queue.
+        let is_suspect = route.detector.has_slowed() && route.detector.cleared(now).is_none();
+        let shared = self.gates.iter_mut().find(|(_, gate)| {
+            let is_outage = gate.limit.unproven_cause() == Some(Cause::Outage);
+            let is_due = if is_outage {
+                route.detector.is_losing()
+            } else {
+                own.is_some() || is_suspect && gate.limit.is_on_trial()
+            };
+            is_due && route.detector.can_share(now, gate.delay, gate.limit.long())
+        });
+        if let Some(gate) = shared {
+            join(route, gate);
+        } else if let Some(sign) = own.or(common).filter(|_| self.gates.len() < MAX_GATES) {
+            self.limit(now, sign, own.map(|_| ticket.route));
         }
     }
 
     /// Limits the route that gave `sign`, and those that have slowed down as much.
-    fn act_on(&mut self, now: Time, sign: Sign, source: Option<Route>) {
-        let is_widespread = source.is_none();
+    fn limit(&mut self, now: Time, sign: Sign, source: Option<Route>) {
+        let delay = source.map_or(&self.common, |id| &self.routes.get(id).detector).delay(now);
+        let is_widespread = self.in_flight_on(|_, route| route.is_rare()) >= ENOUGH as usize;
         let joins = |id, route: &RouteState| {
-            let shares = route.detector.shares(now, sign.latency, is_widespread);
-            !route.is_limited && (source == Some(id) || shares)
+            let detector = &route.detector;
+            let shares = if sign.cause == Cause::Outage {
+                detector.is_losing() || is_widespread && route.is_rare()
+            } else {
+                let has_slowed = detector.has_slowed() && detector.can_share(now, delay, sign.long);
+                (has_slowed || is_widespread && route.is_rare()) && detector.cleared(now).is_none()
+            };
+            source == Some(id) || shares && route.gate.is_none()
         };
-        let joining = self.routes.iter().filter(|(id, route)| joins(*id, route));
-        let added: usize = joining.map(|(_, route)| route.detector.in_flight).sum();
-        self.unlimited.start_over();
-        if added == 0 {
+        let in_flight = self.in_flight_on(joins);
+        self.common.start_over(now, None);
+        if in_flight < ENOUGH as usize {
             return;
         }
-        let mut cpu_bound = false;
+        self.last_gate += 1;
+        let mut cpu_time = None;
         for (_, route) in self.routes.iter().filter(|(id, route)| joins(*id, route)) {
-            route.is_limited = true;
-            cpu_bound |= route.is_cpu_bound();
+            route.gate = Some(self.last_gate);
+            route.detector.order.forget_passing();
+            cpu_time = cpu_time.or(route.is_cpu_bound().then(|| route.unloaded()));
         }
-        self.unlimited.in_flight -= added;
-        let in_flight = added + self.limiting.as_ref().map_or(0, |limiting| limiting.in_flight);
-        let limit = Limit::new(now, in_flight, sign);
-        self.limiting = Some(Limiting { limit, in_flight, last_wait: now, source, cpu_bound });
+        let mut gate =
+            Gate::new(now, in_flight, Sign { usual: cpu_time.or(sign.usual), ..sign }, delay);
+        (gate.is_widespread, gate.cpu_bound) = (is_widespread, cpu_time.is_some());
+        self.gates.insert(self.last_gate, gate);
     }
 
-    fn lift(&mut self, now: Time, did_not_pay: bool) {
-        let Some(Limiting { limit, in_flight, .. }) = self.limiting.take() else { return };
-        self.unlimited.in_flight += in_flight;
-        let freed = self.routes.iter().filter_map(|(_, route)| {
-            std::mem::take(&mut route.is_limited).then_some(&mut route.detector)
-        });
-        for detector in freed.chain([&mut self.unlimited]) {
-            detector.start_over();
-            if did_not_pay && !limit.is_likely() {
-                detector.clear(now, limit.latency());
-            }
-        }
+    fn in_flight_on(&mut self, chosen: impl Fn(Route, &RouteState) -> bool) -> usize {
+        let routes = self.routes.iter().filter(|(id, route)| chosen(*id, route));
+        routes.map(|(_, route)| route.detector.in_flight).sum()
     }
+}
+
+fn join(route: &mut RouteState, (&id, gate): (&u64, &mut Gate)) {
+    route.gate = Some(id);
+    gate.places.add(route.detector.in_flight);
+    if route.detector.in_flight > 0 && !route.is_rare() {
+        gate.limit.sample_again();
+    }
+}
+
+fn release(now: Time, route: &mut RouteState, Leave(needless): Leave) {
+    (route.gate, route.unlike) = (None, 0);
+    route.detector.start_over(now, needless);
 }

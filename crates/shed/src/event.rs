@@ -8,7 +8,7 @@ use stormbreak_core::Priority;
 pub enum ShedReason {
     /// The server has more work than it can do, and other requests came first.
     Overloaded,
-    /// The request had to wait, and had less time left than its route usually needs.
+    /// The request had to wait, and had less time left than a request takes.
     Deadline,
     /// The queue held [`max_queue`](crate::ShedBuilder::max_queue) requests.
     QueueFull,

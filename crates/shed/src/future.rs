@@ -112,7 +112,7 @@ fn poll_handler<B, E>(
     // Requests for a CPU-bound handler queue in the runtime and in socket buffers, where the layer
     // cannot see them. Yielding lets the runtime read those requests first, so that they count as
     // in flight, and their wait for a CPU counts as latency.
-    let cpu_bound = matches!(place.decision(), Some(Decision::Run(ticket)) if ticket.run.cpu_bound);
+    let cpu_bound = matches!(place.decision(), Some(Decision::Run(ticket)) if ticket.cpu_bound);
     if cpu_bound && !std::mem::replace(has_yielded, true) {
         ready!(pin!(tokio::task::yield_now()).poll(cx));
     }

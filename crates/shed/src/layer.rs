@@ -17,7 +17,7 @@ use crate::{ResponseFuture, ShedBuilder, ShedSnapshot, message};
 
 /// Limits the requests that an overloaded server works on, and refuses the least important.
 ///
-/// Clones, and every service made from them, share one limit and one queue. The
+/// Clones, and every service made from them, share their limits and queues. The
 /// [crate's page](crate) has an example and explains how the layer decides.
 #[derive(Clone, Debug)]
 pub struct ShedLayer {

@@ -22,22 +22,27 @@
 //! # How it works
 //!
 //! 1. **A limit must pay for itself.** When requests seem to be queueing, the layer lets fewer run at
-//!    once. If that costs answers, there was no queue, and the limit is lifted. Otherwise, while the
-//!    server is overloaded, it keeps each cut that costs no answers and each raise that gains some.
-//!    While nothing at all is answered, it lets in only probes. Waiting for a CPU counts as latency.
+//!    once. If that does not make them quick, there was no queue, and the limit is lifted. Otherwise it
+//!    keeps each raise that gains answers and, while the server is overloaded, each cut that costs none.
+//!    While nothing at all is answered, it lets in only a few. Waiting for a CPU counts as latency.
 //! 2. **A request is refused only if it would be late, or a more important one needs its place.** It
-//!    waits for as long as its deadline allows, so a batch is delayed but not refused. Once requests
-//!    are being lost anyway, the queue is kept short. Lower priorities are refused first, then
+//!    waits for as long as its deadline allows, so a batch is delayed but not refused. Once many
+//!    requests are being lost anyway, the queue is kept short. Lower priorities are refused first, then
 //!    [callers that are over their share](ShedBuilder::fair_by), then retries, then higher cohorts.
 //! 3. **A route is limited only on its own evidence.** One that has not slowed down never waits, and
-//!    nor does one on which quick requests pass the slow ones.
+//!    nor does one on which quick requests pass the slow ones. Routes that are delayed alike share a
+//!    limit and a queue, and one whose delay comes to differ is let go. There are up to 16 limits.
 //!
-//! The server counts as overloaded while over a tenth of the limited requests are lost. A request
-//! that is not critical then waits 125 ms, or for eight answers if that is longer. The limit is lifted
-//! after two seconds in which nothing has had to wait for long.
+//! A queue is tested once it takes half a second or a quarter of the deadline, and four times the usual
+//! latency. The server counts as overloaded while over a tenth of the limited requests are lost.
 //!
-//! A route is a method and a path without its ids. Up to 1,024 are tracked. Any more are grouped by
-//! their first segment, and so are new routes while 64 others have been requested only once.
+//! The queue is kept short when a third are lost, and the overload has lasted for 1.5 s. With a deadline
+//! over 2 s it must last longer, up to 16 deadlines. A request that is not critical then waits 125 ms,
+//! or for eight answers if that is longer. That stops if refusals only make callers send more. The limit
+//! is lifted after two seconds in which nothing has had to wait for long.
+//!
+//! A route is a method and a path without its ids. Up to 1,024 are tracked, each from its second
+//! request. Any others are grouped by their first segment.
 //!
 //! A shed request gets 503 with `retry-after`, or UNAVAILABLE with a pushback over gRPC. Its handler
 //! never runs. The layer adds no error of its own and starts no task. Each request takes a short lock
@@ -82,6 +87,7 @@ mod detector;
 mod drain;
 mod event;
 mod future;
+mod gate;
 mod handle;
 mod layer;
 mod limit;
@@ -91,13 +97,16 @@ mod message;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod order;
+mod places;
 mod queue;
-mod reading;
 mod routes;
+mod sample;
+mod search;
 mod settings;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod usual;
 
 pub use event::{ShedEvent, ShedReason};
 pub use future::ResponseFuture;
@@ -105,18 +114,22 @@ pub use layer::{ShedLayer, ShedService};
 pub use settings::ShedBuilder;
 pub use snapshot::ShedSnapshot;
 
-// Spans of time are `u64` nanoseconds throughout.
-const MILLISECOND: u64 = 1_000_000;
-const SECOND: u64 = 1_000 * MILLISECOND;
+use stormbreak_core::evidence::{MILLISECOND, SECOND};
+
+// Spans of time are nanoseconds throughout.
 
 /// The fewest requests that a change is concluded from. Fewer would act sooner, and more often by chance.
 const ENOUGH: u32 = 16;
 /// The fewest that make a line, and that a moving average covers.
 const FEW: u32 = ENOUGH / 2;
-/// Latencies that differ by less than this factor are alike.
+/// Latencies, or lengths of a line, that differ by less than this factor are alike.
 const SLOW: f64 = 1.5;
+/// A change of pace, or of latency under a limit, must be by this factor to count.
+const CLEARLY: f64 = 1.3;
+/// The share that makes most of some requests.
+const MOST: f64 = 0.6;
 /// A queue that takes this long is worth testing, however patient its callers are.
-const LONG: f64 = (600 * MILLISECOND) as f64;
+const LONG: f64 = (SECOND / 2) as f64;
 
 /// Moves a moving average toward a new value.
 fn smooth(average: f64, value: f64) -> f64 {

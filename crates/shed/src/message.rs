@@ -13,6 +13,8 @@ pub(crate) enum Ending {
     Answered,
     /// It was dropped because its time was up or its caller left.
     Lost,
+    /// The same, after it had spent much of its time in the layer's own queue.
+    Late,
     /// It gave an error that load can cause.
     Failed,
     /// It says nothing about load, as when the request was invalid.

@@ -4,14 +4,16 @@
 //! all of them at its usual speed is not in their queue, and must not wait in ours. A server that
 //! shares its time among all requests lets some pass too, but most of those are slow.
 
-use crate::{ENOUGH, FEW};
+use crate::{ENOUGH, FEW, smooth};
 
 /// A request has passed the line if less than the first share of it ended sooner, and has waited its
 /// turn if more than the second did.
 const PASSED: f64 = 0.2;
 const IN_TURN: f64 = 0.5;
 /// The weight of an answer that waited its turn, against one that passed the line.
-const IN_TURN_WEIGHT: f64 = 1.0 / 32.0;
+const FADE: f64 = 0.5 / ENOUGH as f64;
+/// Answers are in strict order if they miss their turn by less than a quarter of the line.
+const STRICT: f64 = 0.75;
 
 /// The requests that were in flight when one started, and the number that had ended by then.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,8 +27,8 @@ pub(crate) struct Order {
     ended: u64,
     /// Rises with quick answers that pass the line, falls with others that are out of turn, and fades.
     score: f64,
-    /// How many answers in a row came to requests that had found a line.
-    in_line: u32,
+    /// How closely the answers have kept to their turn, from 0 to 1.
+    strictness: f64,
 }
 
 impl Order {
@@ -34,46 +36,52 @@ impl Order {
         Line { ahead, ended: self.ended }
     }
 
+    pub(crate) fn ended_since(&self, line: Line) -> f64 {
+        self.ended.saturating_sub(line.ended) as f64
+    }
+
     /// Notes a request that ended with no answer.
     pub(crate) fn leave(&mut self) {
-        self.score = self.score.max((self.score + IN_TURN_WEIGHT).min(0.0));
+        self.score = self.score.max((self.score + FADE).min(0.0));
         self.ended += 1;
     }
 
-    /// Notes an answer. If it waited its turn in a line, returns how many ended in that time.
-    pub(crate) fn answer(&mut self, line: Line, is_slow: bool) -> Option<f64> {
-        let before = self.ended.saturating_sub(line.ended) as f64;
-        self.ended += 1;
-        let share = (line.ahead >= FEW as usize).then(|| before / line.ahead as f64);
-        let change = match share {
-            Some(..PASSED) if !is_slow => 1.0,
-            Some(..PASSED) => -1.0,
-            Some(..IN_TURN) => {
-                if is_slow {
-                    -2.0
-                } else {
-                    -0.5
-                }
-            }
-            _ => (-self.score).clamp(-IN_TURN_WEIGHT, IN_TURN_WEIGHT),
+    /// Notes an answer, and returns whether it waited its turn in a line.
+    pub(crate) fn answer(&mut self, line: Line, is_slow: bool, others_are_slow: bool) -> bool {
+        let share =
+            (line.ahead >= FEW as usize).then(|| self.ended_since(line) / line.ahead as f64);
+        let change = match (share, is_slow) {
+            (Some(..PASSED), false) if others_are_slow => 1.0,
+            // A server that has room lets requests pass too, so this is soon forgotten.
+            (Some(..PASSED), false) => (f64::from(FEW) * FADE - self.score).max(0.0),
+            (Some(..PASSED), true) => -1.0,
+            (Some(..IN_TURN), false) => -0.5,
+            (Some(..IN_TURN), true) => -2.0,
+            _ => (-self.score).clamp(-FADE, FADE),
         };
         self.score = (self.score + change).clamp(-f64::from(ENOUGH), f64::from(FEW / 2));
-        self.in_line = share.map_or(0, |_| self.in_line.saturating_add(1));
-        share.filter(|&share| share >= IN_TURN).map(|_| before + 1.0)
+        let closeness = share.map_or(IN_TURN, |share| 1.0 - (share - 1.0).abs().min(1.0));
+        (self.strictness, self.ended) = (smooth(self.strictness, closeness), self.ended + 1);
+        share.is_some_and(|share| share >= IN_TURN)
     }
 
-    /// There have been enough answers from a line to tell whether it is split.
-    pub(crate) fn is_known(&self) -> bool {
-        self.in_line >= FEW / 2
+    /// Forgets the requests that have passed, since there was no line to pass.
+    pub(crate) fn forget_passing(&mut self) {
+        self.score = self.score.min(0.0);
+    }
+
+    /// Answers keep to their turn more closely than latencies that vary by themselves would let them.
+    pub(crate) fn is_strict(&self) -> bool {
+        self.strictness > STRICT
+    }
+
+    /// Many slow answers come out of turn.
+    pub(crate) fn is_mixed(&self) -> bool {
+        self.score < -f64::from(FEW)
     }
 
     /// Some requests are quick while others are slow.
     pub(crate) fn is_split(&self) -> bool {
         self.score > 0.0
-    }
-
-    /// That has been seen more than once.
-    pub(crate) fn is_surely_split(&self) -> bool {
-        self.score > 2.0
     }
 }

@@ -11,7 +11,7 @@ use stormbreak_core::{Priority, Route};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rank {
     pub(crate) priority: Priority,
-    /// A hash of the key that callers are told apart by. Without one, all are the same caller.
+    /// A hash of the key that callers are told apart by. Without a key it is zero.
     pub(crate) caller: u64,
     pub(crate) is_retry: bool,
     pub(crate) cohort: u8,
@@ -46,7 +46,7 @@ pub(crate) struct Queue {
     turns: BTreeSet<(Reverse<Priority>, usize, Position, u64)>,
     /// The callers, by their worst priority and then by their requests that wait. The last is shed.
     crowds: BTreeSet<(Reverse<Priority>, usize, Position, u64)>,
-    next_id: u64,
+    last_id: u64,
     /// While the layer is shedding, the last id from before that.
     shedding_after: Option<u64>,
 }
@@ -60,9 +60,11 @@ impl Queue {
     /// same cohorts are kept at every hop. Those that were already waiting then go last, and are still
     /// served if the overload ends in time.
     pub(crate) fn set_shedding(&mut self, shedding: bool) {
-        let waiters: Vec<_> =
-            self.ids().into_iter().filter_map(|id| Some((id, self.remove(id)?))).collect();
-        self.shedding_after = shedding.then_some(self.next_id);
+        if shedding == self.shedding_after.is_some() {
+            return;
+        }
+        let waiters = self.take(|_| true);
+        self.shedding_after = shedding.then_some(self.last_id);
         for (id, waiter) in waiters {
             self.insert(id, waiter);
         }
@@ -72,10 +74,22 @@ impl Queue {
         self.shedding_after.is_some_and(|before| id > before)
     }
 
-    pub(crate) fn push(&mut self, waiter: Waiter) -> u64 {
-        self.next_id += 1;
-        self.insert(self.next_id, waiter);
-        self.next_id
+    /// Later arrivals have higher ids.
+    pub(crate) fn insert(&mut self, id: u64, waiter: Waiter) {
+        let position = self.position(id, &waiter);
+        self.change(waiter.rank.caller, |caller| _ = caller.waiting.insert(position));
+        self.waiters.insert(id, waiter);
+        self.last_id = self.last_id.max(id);
+    }
+
+    /// Removes the requests that are `chosen`.
+    pub(crate) fn take(&mut self, chosen: impl Fn(&Waiter) -> bool) -> Vec<(u64, Waiter)> {
+        let ids: Vec<_> = self.waiters.iter().filter(|it| chosen(it.1)).map(|it| *it.0).collect();
+        ids.into_iter().filter_map(|id| Some((id, self.remove(id)?))).collect()
+    }
+
+    pub(crate) fn get(&self, id: u64) -> Option<&Waiter> {
+        self.waiters.get(&id)
     }
 
     pub(crate) fn get_mut(&mut self, id: u64) -> Option<&mut Waiter> {
@@ -99,18 +113,25 @@ impl Queue {
     }
 
     /// The request to serve next. Within its class, that is the oldest that arrived at `since` or
-    /// later, or else the newest.
-    pub(crate) fn next(&self, since: Time) -> Option<u64> {
+    /// later, or else the newest. `since` is told whether the caller is over its share.
+    pub(crate) fn next(&self, since: impl FnOnce(bool) -> Time) -> Option<u64> {
         let &(_, _, (class, ..), caller) = self.turns.first()?;
-        let (waiting, from) = (&self.callers.get(&caller)?.waiting, (class, since, 0));
+        let waiting = &self.callers.get(&caller)?.waiting;
+        let from = (class, since(self.has_many_waiting(caller)), 0);
         let fresh = waiting.range(from..).next().filter(|position| position.0 == class);
         fresh.or_else(|| waiting.range(..from).next_back()).map(|&(.., id)| id)
     }
 
-    /// Whether `caller` has at least half as many requests waiting as the average of those that have any.
+    /// Whether `caller` has many requests waiting, and is not just waiting for its turn among others.
     pub(crate) fn is_over_share(&self, caller: u64) -> bool {
+        let is_next = self.turns.len() > 1 && self.turns.first().is_some_and(|it| it.3 == caller);
+        self.has_many_waiting(caller) && !is_next
+    }
+
+    /// At least as many as the average of the callers that have any.
+    fn has_many_waiting(&self, caller: u64) -> bool {
         let waiting = self.callers.get(&caller).map_or(0, |caller| caller.waiting.len());
-        waiting.saturating_mul(2 * self.turns.len()) >= self.len()
+        waiting.saturating_mul(self.turns.len()) >= self.len()
     }
 
     pub(crate) fn least_important(&self) -> Option<u64> {
@@ -127,20 +148,10 @@ impl Queue {
         self.callers.len()
     }
 
-    fn ids(&self) -> Vec<u64> {
-        self.waiters.keys().copied().collect()
-    }
-
     fn position(&self, id: u64, waiter: &Waiter) -> Position {
         let Rank { priority, is_retry, cohort, .. } = waiter.rank;
         let cohort = if self.came_while_shedding(id) { cohort } else { u8::MAX };
         ((Reverse(priority), is_retry, cohort), waiter.arrived, id)
-    }
-
-    fn insert(&mut self, id: u64, waiter: Waiter) {
-        let position = self.position(id, &waiter);
-        self.change(waiter.rank.caller, |caller| _ = caller.waiting.insert(position));
-        self.waiters.insert(id, waiter);
     }
 
     /// Changes a caller, and keeps the two orders of callers right.

@@ -30,7 +30,7 @@ impl ShedSnapshot {
         self.queued
     }
 
-    /// The limit on requests in flight on the congested routes, if there is one.
+    /// The limit on requests in flight on the congested routes, or the sum if there are several.
     pub fn limit(&self) -> Option<usize> {
         self.limit
     }

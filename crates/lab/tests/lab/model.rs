@@ -328,8 +328,7 @@ fn a_shedding_dependency_refuses_low_priority_routes_first() {
         assert_within(&settled_share(1), 0.45, 0.55);
         // Until the limit is set, about a second into the surge, all routes are treated alike.
         assert_within(&json!(whole[0][0] / whole[0][1]), 0.96, 1.0);
-        // After that, the third gets in only when a raise of the limit has emptied the queue.
-        assert_within(&json!((whole[2][0] - onset[2][0]) / (whole[2][1] - onset[2][1])), 0.0, 0.01);
+        assert_within(&json!(whole[2][0] - onset[2][0]), 0.0, 0.0);
     }
     assert_eq!(run(&text), run(&text), "the same seed gives the same result");
 }

@@ -6,7 +6,8 @@ use stormbreak_core::internal::Time;
 use stormbreak_core::{Priority, Route};
 
 use super::{NORMAL, at};
-use crate::machine::{Arrival, Decision, Machine, Ticket};
+use crate::control::Ticket;
+use crate::machine::{Arrival, Decision, Machine};
 use crate::message::Ending;
 use crate::queue::Rank;
 use crate::{MILLISECOND, SECOND, ShedEvent};

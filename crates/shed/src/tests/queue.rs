@@ -6,21 +6,24 @@ use crate::queue::{Queue, Rank, Waiter};
 
 /// Adds one request a millisecond. Their ids count from 1.
 fn fill(queue: &mut Queue, ranks: &[Rank]) {
-    for (arrived, &rank) in (1..).map(at).zip(ranks) {
-        queue.push(Waiter {
-            route: Route::default(),
-            rank,
-            arrived,
-            deadline: Time::NEVER,
-            waker: None,
-        });
+    for (id, &rank) in (1..).zip(ranks) {
+        queue.insert(
+            id,
+            Waiter {
+                route: Route::default(),
+                rank,
+                arrived: at(id),
+                deadline: Time::NEVER,
+                waker: None,
+            },
+        );
     }
 }
 
 /// The order in which the requests get a place, if none of them ends.
 fn serve(queue: &mut Queue, since: Time) -> Vec<u64> {
     let next = || {
-        let id = queue.next(since)?;
+        let id = queue.next(|_| since)?;
         let caller = queue.remove(id)?.rank.caller;
         queue.start(caller);
         Some(id)

@@ -5,22 +5,19 @@ use crate::routes::{RouteState, Routes};
 
 #[test]
 fn the_table_is_bounded_and_forgets_idle_routes() {
-    // Requests for each route, the most that are tracked, and when they are forgotten.
-    for (uses, tracked, idle) in [(1, 64, 10_000), (2, 1024, 600_000)] {
-        let mut routes = Routes::default();
-        let resolve = |routes: &mut Routes, now, name: usize| {
-            routes.resolve(at(now), Route::named(("route", name)), &format!("/{name}"))
-        };
-        for name in (0..5000).flat_map(|name| vec![name; uses]) {
-            resolve(&mut routes, 0, name);
-        }
-        assert_eq!(routes.iter().count(), tracked + 64);
-        let [busy, new] = [0_usize, 6400].map(|name| Route::named(("route", name)));
-        routes.get(busy).detector.in_flight = 1;
-        assert_ne!(resolve(&mut routes, idle - 1000, 6400), new);
-        assert_eq!(resolve(&mut routes, idle, 6400), new);
-        assert_eq!(routes.get(busy).detector.in_flight, 1);
-    }
+    let mut routes = Routes::default();
+    let resolve = |routes: &mut Routes, now, name: usize| {
+        routes.resolve(at(now), Route::named(("route", name)), &format!("/{name}"))
+    };
+    (0..5000).for_each(|name| _ = resolve(&mut routes, 1000, name));
+    assert_eq!(routes.iter().count(), 64, "a route gets its own entry at its second request");
+    (0..5000).for_each(|name| _ = resolve(&mut routes, 1000, name));
+    assert_eq!(routes.iter().count(), 1024);
+    let [busy, new] = [0_usize, 4999].map(|name| Route::named(("route", name)));
+    routes.get(busy).detector.in_flight = 1;
+    assert_ne!(resolve(&mut routes, 15_000, 4999), new);
+    assert_eq!(resolve(&mut routes, 16_000, 4999), new);
+    assert_eq!(routes.get(busy).detector.in_flight, 1);
 }
 
 #[test]

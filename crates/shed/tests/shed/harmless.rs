@@ -9,20 +9,10 @@ use crate::model::{Job, Random, Setup, exponential, run};
 /// Checks that there are at least 99.5% as many successes as with no layer.
 #[track_caller]
 fn assert_harmless(setup: Setup, rate: impl Fn(f64) -> f64, job: impl Fn(f64, &mut Random) -> Job) {
-    assert_keeps(0.995, setup, rate, job);
-}
-
-#[track_caller]
-fn assert_keeps(
-    share: f64,
-    setup: Setup,
-    rate: impl Fn(f64) -> f64,
-    job: impl Fn(f64, &mut Random) -> Job,
-) {
     for seed in 0..2 {
         let setup = Setup { seed, ..setup };
         let [with, without] = [true, false].map(|shed| run(setup, shed, &rate, &job).successes());
-        assert!(without > 0.0 && with >= share * without, "{with} of {without} with {setup:?}");
+        assert!(without > 0.0 && with >= 0.995 * without, "{with} of {without} with {setup:?}");
     }
 }
 
@@ -56,8 +46,7 @@ fn latency_that_swells_to_half_the_deadline_and_falls_again_with_no_queue() {
         let job = |time, random: &mut Random| {
             Job::unqueued((0.02 + swell(time)) * random.random_range(0.8..1.2))
         };
-        // The first swell looks like a queue, and testing that costs a few requests.
-        assert_keeps(0.97, seconds(18.0), |_| rate, job);
+        assert_harmless(seconds(18.0), |_| rate, job);
     }
 }
 

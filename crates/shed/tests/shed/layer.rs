@@ -25,7 +25,7 @@ fn send(layer: &ShedLayer, headers: &[(&str, &str)]) -> JoinHandle<Response<Stri
     tokio::spawn(async { response.await.unwrap() })
 }
 
-/// Makes requests time out until the layer lets only probes in. The next is over a second away.
+/// Makes requests time out until the layer lets only a few in, and takes their places for a second.
 async fn full(builder: ShedBuilder) -> ShedLayer {
     let layer = builder.build().unwrap();
     let mut requests = VecDeque::new();
@@ -38,7 +38,10 @@ async fn full(builder: ShedBuilder) -> ShedLayer {
         }
     }
     requests.iter().for_each(JoinHandle::abort);
-    let _probe = send(&layer, &[]);
+    sleep(MS).await;
+    for _ in 0..layer.snapshot().limit().unwrap() {
+        send(&layer, &[]);
+    }
     sleep(MS).await;
     layer
 }
@@ -119,7 +122,7 @@ async fn a_listener_that_panics_does_not_affect_the_request() {
 async fn the_largest_settings_do_not_overflow() {
     let layer = full(ShedLayer::builder().max_wait(Duration::MAX).max_queue(usize::MAX)).await;
     let request = send(&layer, &[]);
-    assert!(timeout(1000 * MS, request).await.is_err());
+    assert!(timeout(900 * MS, request).await.is_err());
 }
 
 #[tokio::test(start_paused = true)]

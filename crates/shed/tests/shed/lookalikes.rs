@@ -5,10 +5,6 @@ use rand::RngExt;
 
 use crate::model::{Answers, Caller, Job, Random, Setup, exponential, run_callers, variants};
 
-/// The workloads that fall short of 97% with some seeds, and the least that they must keep.
-const MISSES: [(&str, f64); 2] =
-    [("0.1 to 1.7 s every 6 s", 0.8), ("100 on 20 from 5 beside 50", 0.9)];
-
 /// Checks that the layer keeps 97% of the successes among the `counted` answers.
 #[track_caller]
 fn assert_kept(
@@ -28,8 +24,7 @@ fn assert_kept(
         }
     }
     println!("{name}: {:.3}", lowest.0);
-    let least = MISSES.iter().find(|(miss, _)| name.starts_with(miss)).map_or(0.97, |miss| miss.1);
-    assert!(lowest.0 >= least, "{name}: {lowest:?}");
+    assert!(lowest.0 >= 0.97, "{name}: {lowest:?}");
 }
 
 fn five_workers(deadline: f64, seconds: f64) -> Setup {
@@ -97,6 +92,16 @@ fn a_loop_whose_server_stalls_once() {
     };
     let callers = [Caller::looping(120, 10_000, job)];
     assert_kept("a loop and a stall", five_workers(2.0, 1000.0), &callers, |all| all);
+}
+
+#[test]
+fn a_loop_that_ignores_retry_after_and_meets_a_burst() {
+    for length in [5.0, 10.0] {
+        let burst = |time| if (10.0..10.0 + length).contains(&time) { 200.0 } else { 0.0 };
+        let callers = [Caller::looping(100, 10_000, work(0.05)), Caller::random(burst, work(0.05))];
+        let name = format!("a loop and a burst of {length} s");
+        assert_kept(&name, five_workers(2.0, 200.0), &callers, |all| all);
+    }
 }
 
 #[test]

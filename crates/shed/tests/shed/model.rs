@@ -96,6 +96,7 @@ pub struct Setup {
     pub sends_deadline: bool,
     /// Whether the layer tells callers apart.
     pub is_fair: bool,
+    pub max_queue: usize,
     pub seconds: f64,
     pub seed: u64,
 }
@@ -108,6 +109,7 @@ impl Default for Setup {
             time_sharing: false,
             cancels: false,
             is_fair: false,
+            max_queue: 10_000,
             deadline: 2.0,
             sends_deadline: true,
             seconds: 20.0,
@@ -334,7 +336,8 @@ pub fn run_callers(setup: Setup, shed: bool, callers: &[Caller<'_>]) -> Answers 
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
-        let mut layer = ShedLayer::builder().trust_callers().seed(!setup.seed);
+        let mut layer =
+            ShedLayer::builder().max_queue(setup.max_queue).trust_callers().seed(!setup.seed);
         if setup.is_fair {
             layer = layer.fair_by(|head| head.extensions.get::<usize>().copied());
         }

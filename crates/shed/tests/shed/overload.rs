@@ -3,7 +3,7 @@
 
 use rand::RngExt;
 
-use crate::model::{Answers, Job, Random, Setup, exponential, run};
+use crate::model::{Answers, Caller, Job, Random, Setup, exponential, run, run_callers, variants};
 
 fn random_work(mean: f64) -> impl Fn(f64, &mut Random) -> Job {
     move |_, random| Job::queued(exponential(random, mean))
@@ -58,8 +58,7 @@ fn goodput_holds_across_capacities_latencies_loads_and_deadlines() {
     for (seed, (workers, work, load, deadline, seconds)) in (0..).zip(cases) {
         let setup = Setup { workers, deadline, seconds, seed, ..Setup::default() };
         let answers = run(setup, true, |_| load * workers as f64 / work, random_work(work));
-        // The search is slow where requests are, and its last cut falls into the measured half.
-        assert_goodput(&answers, setup, seconds / 2.0, if work < 0.2 { 0.93 } else { 0.9 });
+        assert_goodput(&answers, setup, seconds / 2.0, 0.93);
     }
 }
 
@@ -77,7 +76,7 @@ fn a_buried_server_reopens_with_no_more_requests_than_a_short_deadline_allows() 
     for seed in 0..8 {
         let setup = Setup { workers: 5, deadline: 0.2, seconds: 16.0, seed, ..Setup::default() };
         let setup = Setup { sends_deadline: false, ..setup };
-        assert_goodput(&run(setup, true, |_| 750.0, random_work(0.02)), setup, 8.0, 0.85);
+        assert_goodput(&run(setup, true, |_| 750.0, random_work(0.02)), setup, 8.0, 0.93);
     }
 }
 
@@ -209,7 +208,7 @@ fn the_limit_rises_when_a_dependency_slows_down_during_an_overload() {
         };
         let served = run(setup, true, rate, job).between(20.0, 60.0).success_rate();
         // The workers could serve them all. A limit that does not rise serves half at most.
-        assert!(served >= 0.7, "{served} after {onset} s with {setup:?}");
+        assert!(served >= 0.9, "{served} after {onset} s with {setup:?}");
     }
 }
 
@@ -228,4 +227,96 @@ fn at_twice_capacity_requests_of_four_calls_succeed_whole_if_they_share_a_cohort
         assert!(success_rate(seed, true) >= 0.44, "seed {seed}");
     }
     assert!(success_rate(0, false) < 0.12);
+}
+
+/// Five workers that serve 100 a second.
+fn five_workers(seconds: f64) -> impl Iterator<Item = Setup> {
+    let setup = Setup { workers: 5, seconds, ..Setup::default() };
+    variants().map(move |(seed, sends_deadline)| Setup { seed, sends_deadline, ..setup })
+}
+
+/// Three times the capacity of [`five_workers`], after five calm seconds.
+fn overload(time: f64) -> f64 {
+    if time < 5.0 { 50.0 } else { 300.0 }
+}
+
+#[test]
+fn requests_that_hang_do_not_use_up_the_limit() {
+    for setup in five_workers(60.0) {
+        let job = |time, random: &mut Random| Job {
+            then_waits: if random.random_bool(0.05) { 999.0 } else { 0.0 },
+            ..random_work(0.05)(time, random)
+        };
+        let setup = Setup { deadline: 10.0, ..setup };
+        assert_goodput(&run(setup, true, overload, job), setup, 10.0, 0.93 * 0.95);
+    }
+}
+
+#[test]
+fn a_full_queue_counts_as_overload() {
+    for setup in five_workers(30.0) {
+        let setup = Setup { max_queue: 50, ..setup };
+        let answers = run(setup, true, overload, random_work(0.05));
+        assert_goodput(&answers, setup, 10.0, 0.95);
+        let p99 = answers.between(15.0, 30.0).p99();
+        assert!(p99 < 0.4, "p99 {p99} with {setup:?}");
+    }
+}
+
+#[test]
+fn a_second_route_that_slows_down_with_no_queue_is_told_apart() {
+    for (from, rise, more) in [(5.0, 3.0, 0.8), (20.0, 10.0, 1.0)] {
+        for setup in five_workers(45.0) {
+            let slowing = |time: f64, random: &mut Random| {
+                let latency = 0.05 + more * ((time - from) / rise).clamp(0.0, 1.0);
+                Job::unqueued(latency * random.random_range(0.8..1.2)).at("/other")
+            };
+            let callers =
+                [Caller::random(overload, random_work(0.05)), Caller::random(|_| 50.0, slowing)];
+            let answers = run_callers(setup, true, &callers);
+            assert_goodput(&answers, setup, 10.0, 0.93);
+            let kept = answers.of(1).success_rate();
+            println!("a second route that slows from {from} s: {kept:.3}");
+            // One that slows just as the overload begins falls short: it is limited until it differs.
+            assert!(
+                kept >= if from > 5.0 { 0.97 } else { 0.85 },
+                "{kept} from {from} s with {setup:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_second_route_that_floods_the_same_workers_is_limited_too() {
+    for (first_goes_on, second) in [(300.0, 60.0), (300.0, 300.0), (30.0, 300.0)] {
+        for setup in five_workers(50.0) {
+            let first = |time| if time < 25.0 { overload(time) } else { first_goes_on };
+            let job = |time, random: &mut Random| random_work(0.05)(time, random).at("/other");
+            let callers = [
+                Caller::random(first, random_work(0.05)),
+                Caller::random(|time| if time < 25.0 { 10.0 } else { second }, job),
+            ];
+            assert_goodput(&run_callers(setup, true, &callers), setup, 25.0, 0.93);
+        }
+    }
+}
+
+#[test]
+fn a_health_check_is_told_apart_from_paths_that_hold_names() {
+    for letters in [3, 8] {
+        for setup in five_workers(40.0) {
+            let named = |time, random: &mut Random| {
+                let name: String = (0..letters).map(|_| random.random_range('a'..='o')).collect();
+                random_work(0.05)(time, random).at(format!("/api/{name}"))
+            };
+            let check = |_, _: &mut Random| Job::unqueued(0.003).at("/api/health");
+            let callers = [
+                Caller::random(|time| overload(time - 10.0), named),
+                Caller::random(|time| if time < 3.0 { 0.0 } else { 0.5 }, check),
+            ];
+            let answers = run_callers(setup, true, &callers);
+            assert_goodput(&answers, setup, 20.0, 0.93);
+            assert_eq!(answers.of(1).success_rate(), 1.0, "{letters} letters with {setup:?}");
+        }
+    }
 }

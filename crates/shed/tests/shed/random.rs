@@ -1,6 +1,7 @@
 //! Random workloads, each against the same server with and without the layer.
 //!
-//! `SHED_WORKLOADS=1000 cargo test -p stormbreak-shed random -- --nocapture` runs the full set.
+//! `SHED_WORKLOADS=1000 cargo test -p stormbreak-shed random -- --nocapture` runs the full set, and
+//! `SHED_FIRST` sets its first seed.
 
 use std::f64::consts::PI;
 
@@ -163,7 +164,8 @@ fn draw(seed: u64) -> (Setup, Vec<Source>) {
 fn random_workloads_keep_the_successes_that_they_have_without_the_layer() {
     let count = std::env::var("SHED_WORKLOADS").map_or(50_u64, |count| count.parse().unwrap());
     let mut shares = Vec::new();
-    for seed in 0..count {
+    let first = std::env::var("SHED_FIRST").map_or(0, |seed| seed.parse().unwrap());
+    for seed in first..first + count {
         let (setup, sources) = draw(seed);
         let callers: Vec<_> = sources.iter().map(|source| source.caller()).collect();
         let [with, without] =
@@ -177,9 +179,8 @@ fn random_workloads_keep_the_successes_that_they_have_without_the_layer() {
     shares.sort_by(f64::total_cmp);
     let below = shares.partition_point(|&share| share < 0.95);
     let gained = shares.len() - shares.partition_point(|&share| share < 1.05);
-    println!("of {count}: lowest {:.3}, {below} below 0.95, {gained} above 1.05", shares[0]);
-    // These bounds guard the results in docs/goodput.md. The aim is none below 0.9, and 1% below 0.95.
     let far_below = shares.partition_point(|&share| share < 0.9);
-    println!("{far_below} below 0.9");
-    assert!(below as u64 <= count.div_ceil(25) && far_below as u64 <= count.div_ceil(50));
+    println!("of {count}: {far_below} below 0.9, {below} below 0.95, {gained} above 1.05");
+    // One in a hundred may be below 0.95. Those can fall unevenly in a short run.
+    assert!(shares[0] >= 0.9 && below as u64 <= (count / 100).max(2), "lowest {:.3}", shares[0]);
 }

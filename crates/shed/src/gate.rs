@@ -1,0 +1,199 @@
+//! One limit on the routes that share a queue, and the requests that wait for a place under it.
+
+use stormbreak_core::internal::Time;
+use stormbreak_core::{Priority, Route};
+
+use crate::detector::{Cause, Sign};
+use crate::limit::{End, Limit};
+use crate::losses::Losses;
+use crate::message::Ending;
+use crate::places::Places;
+use crate::queue::{Queue, Waiter};
+use crate::routes::RouteState;
+use crate::{CLEARLY, ENOUGH, FEW, LONG, MILLISECOND, SECOND, ShedReason, smooth};
+
+/// While shedding, a request waits this long, or for a few answers if that is longer. A shorter
+/// queue would refuse sooner, and would run empty by chance more often.
+pub(crate) const SHORT_WAIT: u64 = 125 * MILLISECOND;
+/// The limit is lifted once nothing has had to wait for this long.
+const UNUSED: u64 = 2 * SECOND;
+
+/// Three quarters of a request's time.
+pub(crate) fn most_of(time: u64) -> u64 {
+    time / 4 * 3
+}
+
+/// A route, or all of them, no longer needs the gate. If limiting it was a mistake, this has the cause.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Leave(pub(crate) Option<Cause>);
+
+#[derive(Debug)]
+pub(crate) struct Gate {
+    pub(crate) limit: Limit,
+    pub(crate) places: Places,
+    pub(crate) queue: Queue,
+    pub(crate) losses: Losses,
+    sign: Sign,
+    /// How much longer than usual its requests take, and the route and the delay of the last answer.
+    pub(crate) delay: f64,
+    last_answer: (Route, f64),
+    /// It covers many routes that each have little traffic.
+    pub(crate) is_widespread: bool,
+    /// A queue for the CPU delays every other route too, so it is shortened before anything is lost.
+    pub(crate) cpu_bound: bool,
+    last_wait: Time,
+    /// The highest priority that has lately found no place, and when.
+    last_loss: Option<(Priority, Time)>,
+}
+
+impl Gate {
+    pub(crate) fn new(now: Time, in_flight: usize, sign: Sign, delay: f64) -> Self {
+        Self {
+            limit: Limit::new(now, in_flight, sign),
+            places: Places::new(now, in_flight),
+            queue: Queue::default(),
+            losses: Losses::default(),
+            sign,
+            delay,
+            last_answer: Default::default(),
+            is_widespread: false,
+            cpu_bound: false,
+            last_wait: now,
+            last_loss: None,
+        }
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.places.taken() < self.limit.value()
+    }
+
+    /// Whether more important requests are being lost. They need every place that comes free.
+    pub(crate) fn is_outranked(&self, priority: Priority) -> bool {
+        self.losses.is_overloaded() && self.last_loss.is_some_and(|(lost, _)| lost > priority)
+    }
+
+    /// Among many rare routes, it is evidence enough that one takes about as long as the others.
+    pub(crate) fn adopts(&self, route: &RouteState) -> bool {
+        let least = self.sign.usual.unwrap_or(0.0) / f64::from(FEW);
+        let recent = route.detector.recent;
+        let is_alike = recent == 0.0 || (least..2.0 * self.limit.long()).contains(&recent);
+        self.is_widespread && is_alike && !route.detector.order.is_split()
+    }
+
+    /// Gives a request a place. Returns the sample that it is in.
+    pub(crate) fn start(&mut self, now: Time, caller: u64) -> Option<u32> {
+        let sample = self.limit.start(now, self.places.taken());
+        self.places.take(now);
+        self.queue.start(caller);
+        sample
+    }
+
+    pub(crate) fn end(&mut self, now: Time, started: Time, end: End, sample: Option<u32>) {
+        self.limit.end(now, self.places.taken(), end, sample);
+        self.places.end(now, started, end.ending == Ending::Answered);
+    }
+
+    /// Whether a request that ran for `latency` shows that its route is not in the queue.
+    pub(crate) fn compare(
+        &mut self,
+        id: Route,
+        route: &mut RouteState,
+        ending: Ending,
+        latency: f64,
+    ) -> Option<Leave> {
+        // Requests that leave one queue together have waited for about as long.
+        let (usual, long) = (route.detector.usual.latency, self.limit.long());
+        let (own, chance) = (latency - usual, usual / 2.0 + long / f64::from(ENOUGH));
+        let is_slower = |delay: f64| own > (CLEARLY * delay + chance).max(long / 3.0);
+        let is_unlike = |delay: f64| is_slower(delay) || own + chance < delay / 3.0;
+        // One that ran out of time would have taken longer still.
+        if ending != Ending::Answered && !(ending == Ending::Late && is_slower(self.delay)) {
+            return None;
+        }
+        let (last_route, last_delay) = self.last_answer;
+        if last_route != id && self.limit.is_steady() {
+            let is_unlike = is_unlike(last_delay) && is_unlike(self.delay);
+            route.unlike =
+                if is_unlike { route.unlike + 1 } else { route.unlike.saturating_sub(2) };
+        }
+        if ending == Ending::Answered {
+            (self.delay, self.last_answer) = (smooth(self.delay, own).max(0.0), (id, own));
+        }
+        if self.sign.is_time_shared || !self.limit.leaves_queue(usual) {
+            route.detector.order.forget_passing();
+        }
+        // Of two routes that are unlike, the slower is the likelier to be outside a short queue.
+        let needed = if own > self.delay { 3 * FEW / 4 } else { ENOUGH };
+        let is_main = 2 * route.detector.in_flight > self.places.taken() && latency < long;
+        let split = route.detector.order.is_split().then_some(Leave(Some(Cause::Growth)));
+        split.or((route.unlike >= needed && !is_main).then_some(Leave(None)))
+    }
+
+    /// Makes the changes that follow from the requests that have ended, and from the passing of time.
+    pub(crate) fn review(&mut self, now: Time) -> Option<Leave> {
+        self.losses.review(now, self.limit.unproven_cause().is_none());
+        self.last_loss = self.last_loss.filter(|&(_, at)| now.since(at) < SECOND);
+        self.queue.set_shedding(self.losses.is_shedding());
+        let is_overloaded = self.losses.is_overloaded();
+        let patience = self.losses.patience(now).filter(|_| is_overloaded);
+        self.sign.patience = patience.map_or(self.sign.patience, |it| it as f64);
+        self.limit.fit(self.sign.patience);
+        let worth_noting = if is_overloaded { 0.0 } else { self.limit.latency().min(LONG) / 2.0 };
+        if self.longest_wait(now) as f64 > worth_noting {
+            self.last_wait = now;
+        }
+        self.places.review(now, 2.0 * self.limit.long().max(LONG));
+        if !self.limit.review(now, self.places.taken(), is_overloaded || self.cpu_bound) {
+            return Some(Leave(self.limit.unproven_cause().or(Some(Cause::Growth))));
+        }
+        (now.since(self.last_wait) > UNUSED).then_some(Leave(None))
+    }
+
+    /// The request that gets the next place. Callers need not send their deadline, so one that has
+    /// waited almost as long as those that gave up is served last.
+    pub(crate) fn next(&self, now: Time) -> Option<u64> {
+        let patience = self.losses.patience(now).unwrap_or(self.sign.patience as u64);
+        self.queue.next(|has_many_waiting| {
+            if !has_many_waiting {
+                return now.minus(patience).plus(self.limit.latency() as u64);
+            }
+            // A wider margin would waste less work, and pass over more requests that were in time.
+            // With time sharing, a long request is slowed the most, so it needs the whole margin.
+            let most = if self.sign.is_time_shared { patience } else { patience / 6 };
+            let needs = self.limit.needs(most as f64);
+            let wait = patience.saturating_sub(needs as u64);
+            now.minus(if self.losses.is_shedding() { wait.min(SHORT_WAIT) } else { wait })
+        })
+    }
+
+    /// When a waiting request is refused, and why.
+    pub(crate) fn refusal(&self, id: u64, max_wait: u64) -> Option<(Time, ShedReason)> {
+        let &Waiter { rank, arrived, deadline, .. } = self.queue.get(id)?;
+        let is_cut_short = self.queue.came_while_shedding(id)
+            && rank.priority < Priority::Critical
+            && self.queue.is_over_share(rank.caller);
+        let few_answers = self.limit.latency() * f64::from(FEW) / self.limit.value() as f64;
+        let wait = if is_cut_short { SHORT_WAIT.max(few_answers as u64) } else { u64::MAX };
+        let until =
+            arrived.plus(if self.is_outranked(rank.priority) { 0 } else { wait.min(max_wait) });
+        // Estimates can be wrong, so a request always gets part of its time to find a place.
+        let needs = (self.limit.latency() as u64).min(most_of(deadline.since(arrived)));
+        let last_start = deadline.minus(needs);
+        let reason =
+            if last_start <= until { ShedReason::Deadline } else { ShedReason::Overloaded };
+        Some((last_start.min(until), reason))
+    }
+
+    /// Counts a request that was lost at this `age`, unless others are far more patient. It
+    /// `waited` with this priority if it never got a place.
+    pub(crate) fn lose(&mut self, now: Time, waited: Option<Priority>, age: u64) {
+        if self.losses.is_shedding() || age >= most_of(self.longest_wait(now)) {
+            self.losses.lose(now, age);
+            self.last_loss = self.last_loss.max(waited.map(|priority| (priority, now)));
+        }
+    }
+
+    pub(crate) fn longest_wait(&self, now: Time) -> u64 {
+        self.queue.oldest().map_or(0, |oldest| now.since(oldest))
+    }
+}
