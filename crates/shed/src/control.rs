@@ -12,7 +12,7 @@ use crate::message::Ending;
 use crate::order::Line;
 use crate::queue::Waiter;
 use crate::routes::{RouteState, Routes};
-use crate::{ENOUGH, FEW};
+use crate::{ENOUGH, FEW, LONG};
 
 /// The most queues that are limited at once.
 const MAX_GATES: usize = 16;
@@ -192,8 +192,18 @@ impl Control {
             route.detector.order.forget_passing();
             cpu_time = cpu_time.or(route.is_cpu_bound().then(|| route.unloaded()));
         }
-        let mut gate =
-            Gate::new(now, in_flight, Sign { usual: cpu_time.or(sign.usual), ..sign }, delay);
+        // A queue for the CPU gives a sign at once, but must be judged by the ordinary measures.
+        let sign = match cpu_time {
+            Some(_) => Sign {
+                usual: cpu_time,
+                patience: sign.patience.max(4.0 * LONG),
+                long: LONG,
+                cause: sign.cause.max(Cause::Surge),
+                ..sign
+            },
+            None => sign,
+        };
+        let mut gate = Gate::new(now, in_flight, sign, delay);
         (gate.is_widespread, gate.cpu_bound) = (is_widespread, cpu_time.is_some());
         self.gates.insert(self.last_gate, gate);
     }

@@ -16,7 +16,7 @@ const OUTAGE: f64 = 3.0;
 /// After a needless test, the next waits for this many times its length. That bounds their cost.
 const CLEARED_FOR: f64 = 80.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cause {
     /// Requests are answered in turn, and their line gets longer and slower.
     Growth,
@@ -186,6 +186,8 @@ impl Detector {
             && has_surged
             && in_flight > 2.0 * ended.max(ENOUGH.into())
             && latency > 2.0 * self.usual.latency + JITTER;
+        // A runtime reads requests in batches, so a queue for the CPU shows no steady growth.
+        let is_flood = is_flood || it.allowed == 0.0 && ended >= FEW.into();
         let is_time_shared = has_surged && self.slow_share > MOST && self.order.is_mixed();
         let pace = match (has_grown || is_flood, is_time_shared) {
             (true, _) => ended / latency,
