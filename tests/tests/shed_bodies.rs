@@ -14,7 +14,7 @@ use tower::ServiceExt;
 
 const MAX_DRAIN: usize = 1 << 20;
 
-/// A server whose handlers hang, and whose layer has found that out and lets only probes in.
+/// A server whose handlers hang, and whose layer has found that out and lets only a few in.
 async fn shedding_server() -> (Upstream, TcpStream) {
     let shed = ShedLayer::builder()
         .max_queue(1)
@@ -24,14 +24,13 @@ async fn shedding_server() -> (Upstream, TcpStream) {
     let app = Router::new().fallback(std::future::pending::<()>).layer(shed.clone());
     let request = || Request::post("/").header("resident", "yes").body(Body::empty()).unwrap();
     let hung = || app.clone().oneshot(request());
-    // On the paused clock, callers can wait so long that the probes are minutes apart.
+    // On the paused clock, callers can wait so long that no place comes free during a test.
     tokio::time::pause();
     while shed.snapshot().limit().is_none() {
         tokio::spawn(timeout(Duration::from_secs(100), hung()));
         sleep(ms(5001)).await;
     }
     // Take every place and fill the queue, so that every later request is refused at once.
-    sleep(Duration::from_secs(100)).await;
     while shed.snapshot().queued() == 0 {
         tokio::spawn(hung());
         sleep(ms(10)).await;
