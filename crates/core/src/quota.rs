@@ -12,8 +12,7 @@ pub struct Quota {
 }
 
 impl Quota {
-    #[doc(hidden)]
-    pub fn new(remaining: u32, renews_in: Duration) -> Self {
+    pub(crate) fn new(remaining: u32, renews_in: Duration) -> Self {
         let millis = u32::try_from(renews_in.as_nanos().div_ceil(1_000_000)).unwrap_or(u32::MAX);
         Self { remaining, renews_in_ms: NonZeroU32::new(millis).unwrap_or(NonZeroU32::MIN) }
     }

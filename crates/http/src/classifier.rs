@@ -3,7 +3,6 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
-use stormbreak_core::control::Quota;
 use stormbreak_core::internal::{Health, RequestSummary, Verdict};
 use stormbreak_core::{Cause, Classify, Error, Outcome, Overrides, Replay, Report, Route};
 
@@ -184,7 +183,7 @@ impl Http {
                 );
             }
         }
-        let mut verdict = Verdict::from(match response.extensions().get() {
+        let outcome = match response.extensions().get() {
             Some(&BodyFinding::Failed(outcome)) => outcome,
             Some(&BodyFinding::Says(outcome)) => {
                 note_refuser(adjusted(outcome, status, headers), response)
@@ -193,12 +192,9 @@ impl Http {
                 Outcome::success()
             }
             None => note_refuser(self.classify_response(status, headers), response),
-        });
-        if head.may_have_quota && verdict.quota.is_none() {
-            verdict.quota =
-                tightest_quota(headers).map(|(left, renews_in)| Quota::new(left, renews_in));
-        }
-        (verdict.into(), head.may_have_body(status).then_some(head))
+        };
+        let outcome = if head.may_have_quota { with_quota(outcome, headers) } else { outcome };
+        (outcome, head.may_have_body(status).then_some(head))
     }
 
     fn custom_outcome(&self, status: StatusCode, headers: &HeaderMap) -> Option<Outcome> {
@@ -232,6 +228,12 @@ fn adjusted(outcome: Outcome, status: StatusCode, headers: &HeaderMap) -> Outcom
     // For a conflict, a hint of zero would read as no hint.
     let least = Duration::from_nanos(verdict.conflict.into());
     verdict.with_hint(wait_hint(status, headers).map(|wait| wait.max(least))).into()
+}
+
+#[cold]
+fn with_quota(outcome: Outcome, headers: &HeaderMap) -> Outcome {
+    let quota = outcome.quota().is_none().then(|| tightest_quota(headers)).flatten();
+    quota.map_or(outcome, |(remaining, renews_in)| outcome.with_quota(remaining, renews_in))
 }
 
 /// Notes which path a refusal came from, since a write that was redirected may have had its effect.

@@ -50,14 +50,7 @@ pub(super) fn terms(frame: &mut Frame, is_joined: bool, attempt_time: u64, now: 
     // An earlier deadline than the call's is the loop's attempt timeout, which starts again after a wait.
     let timeout = if deadline < stack.call_ends { deadline.since(now) } else { u64::MAX };
     let allowed = stack.allowed().unwrap_or(attempt_time);
-    Terms {
-        timeout,
-        allowed,
-        may_wait,
-        patient_since: None,
-        awaits_budget: false,
-        must_be_sent: false,
-    }
+    Terms { timeout, allowed, may_wait, ..Terms::PLAIN }
 }
 
 impl<S, Req, F, K: Control, C, M> ResponseFuture<S, Req, F, K, C, M> {

@@ -1,9 +1,10 @@
 //! What the patient calls to one host, or to a whole dependency, have in common.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use stormbreak_core::control::{AttemptEnd, AttemptStart, Time};
+use stormbreak_core::internal::sync::{Mutex, MutexGuard};
 use stormbreak_core::internal::{Line, Scopes};
 
 use super::outage::Outage;
@@ -58,8 +59,8 @@ impl Lines {
             for_limit,
             limit,
             wants_successes_from: AtomicU64::new(0),
-            outage: Mutex::default(),
-            spare: Mutex::default(),
+            outage: Mutex::new(Outage::default()),
+            spare: Mutex::new(Spare::default()),
         })
     }
 
@@ -81,11 +82,11 @@ impl Lines {
     }
 
     pub(super) fn outage(&self) -> MutexGuard<'_, Outage> {
-        self.outage.lock().unwrap_or_else(PoisonError::into_inner)
+        self.outage.lock()
     }
 
     pub(super) fn spare(&self) -> MutexGuard<'_, Spare> {
-        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+        self.spare.lock()
     }
 
     pub(super) fn call_made(&self, now: Time) {

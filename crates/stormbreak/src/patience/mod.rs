@@ -77,6 +77,12 @@ impl<K: Control> Patient<K> {
         self.lines.as_ref().filter(|lines| lines.is_used.load(Ordering::Relaxed))
     }
 
+    fn give_back(&self, permit: &mut Option<K::Permit>) {
+        if let Some(permit) = permit.take() {
+            self.controls.release(permit);
+        }
+    }
+
     /// The turn of a retry that the budget has refused.
     #[cold]
     fn wait_for_budget(
@@ -127,7 +133,7 @@ impl<K: Control> Patient<K> {
             let place = line.join_second(now);
             place.turn(waker, now, || Turn::After(ASK_EVERY));
             **waiting = Some(Waiter::new(Reason::GaveWayAt(now), place));
-            permit.take().into_iter().for_each(|permit| self.controls.release(permit));
+            self.give_back(permit);
             line.wake_first();
             return Turn::After(ASK_EVERY);
         };
@@ -139,7 +145,7 @@ impl<K: Control> Patient<K> {
         }
         match attempt.as_patient(|attempt| ask(&self.controls, permit, attempt, waker)) {
             Turn::Never(rejection) if rejection.kind() == ErrorKind::OverLimit => {
-                permit.take().into_iter().for_each(|permit| self.controls.release(permit));
+                self.give_back(permit);
                 Turn::After(ASK_EVERY)
             }
             turn => {
@@ -224,8 +230,8 @@ impl<K: Control> Patient<K> {
             place.turn(waker, now, || ask_controls(&mut waits_for_limit))
         });
         place_for_limit.take_if(|_| !waits_for_limit);
-        if let Some(permit) = permit.take_if(|_| !keeps_permit) {
-            self.controls.release(permit);
+        if !keeps_permit {
+            self.give_back(permit);
         }
         if turn == Turn::Now {
             next_probe.inspect(|_| lines.outage().probe_sent(now));

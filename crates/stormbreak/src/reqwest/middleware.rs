@@ -1,9 +1,10 @@
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::Extensions;
 use reqwest::{Request, Response};
 use reqwest_middleware::{Middleware, Next};
+use stormbreak_core::internal::sync::Mutex;
 use stormbreak_http::internal::Resumer;
 use tower_layer::Layer;
 use tower_service::Service;
@@ -97,7 +98,7 @@ impl DependencyMiddleware {
         Run: FnMut(Request) -> F,
         F: Future<Output = reqwest_middleware::Result<Response>>,
     {
-        let extensions = lock(extensions);
+        let extensions = extensions.lock();
         let mut overrides: Overrides = extensions.get().copied().unwrap_or_default();
         if let Some(reopen) = extensions.get::<Reopen>() {
             reopen.clone().attach_to(&mut request);
@@ -121,9 +122,9 @@ impl Middleware for DependencyMiddleware {
         let (extensions, mut resumer) = (Mutex::new(extensions), None);
         let send = |request| async {
             // Each attempt works on a copy, because two can be in flight when a call is hedged.
-            let mut own = Extensions::clone(&lock(&extensions));
+            let mut own = Extensions::clone(&extensions.lock());
             let result = next.clone().run(request, &mut own).await;
-            **lock(&extensions) = own;
+            **extensions.lock() = own;
             result
         };
         let response =
@@ -133,10 +134,6 @@ impl Middleware for DependencyMiddleware {
             _ => response,
         })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The error that the chain would have given without us, unless `error` is a rejection.
