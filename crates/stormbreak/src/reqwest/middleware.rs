@@ -1,3 +1,4 @@
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -85,54 +86,51 @@ impl Dependency {
 }
 
 impl DependencyMiddleware {
-    /// Makes the call's future, and fills `resumer` if it may be a download.
-    #[inline]
-    fn start<Run, F>(
+    /// Reads what `extensions` say about the call, and makes its resumer if it may be a download.
+    fn prepare(
         &self,
-        mut request: Request,
-        extensions: &Mutex<&mut Extensions>,
-        send: Run,
-        resumer: &mut Option<Resumer>,
-    ) -> impl Future<Output = Result<Response, Error>> + use<Run, F>
-    where
-        Run: FnMut(Request) -> F,
-        F: Future<Output = reqwest_middleware::Result<Response>>,
-    {
-        let extensions = extensions.lock();
-        let mut overrides: Overrides = extensions.get().copied().unwrap_or_default();
+        request: &mut Request,
+        extensions: &Extensions,
+    ) -> (Option<Resumer>, Overrides) {
+        let overrides = extensions.get().copied().unwrap_or_default();
         if let Some(reopen) = extensions.get::<Reopen>() {
-            reopen.clone().attach_to(&mut request);
+            reopen.clone().attach_to(request);
         }
-        if let Some(make_resumer) = &self.make_resumer {
-            let made = make_resumer(&mut request, overrides);
-            (*resumer, overrides) = (Some(made.0), made.1);
-        }
-        self.layer.send_through(RestOfChain(send), request, overrides)
+        let Some(make_resumer) = &self.make_resumer else { return (None, overrides) };
+        let (resumer, overrides) = make_resumer(request, overrides);
+        (resumer.is_download().then_some(resumer), overrides)
     }
 }
 
-#[async_trait::async_trait]
 impl Middleware for DependencyMiddleware {
-    async fn handle(
-        &self,
-        request: Request,
-        extensions: &mut Extensions,
-        next: Next<'_>,
-    ) -> reqwest_middleware::Result<Response> {
-        let (extensions, mut resumer) = (Mutex::new(extensions), None);
-        let send = |request| async {
-            // Each attempt works on a copy, because two can be in flight when a call is hedged.
-            let mut own = Extensions::clone(&extensions.lock());
-            let result = next.clone().run(request, &mut own).await;
-            **extensions.lock() = own;
-            result
+    // This is the signature that `async_trait` makes. The macro would also copy the request several times.
+    fn handle<'own: 'call, 'extensions: 'call, 'next: 'call, 'call>(
+        &'own self,
+        mut request: Request,
+        extensions: &'extensions mut Extensions,
+        next: Next<'next>,
+    ) -> Pin<Box<dyn Future<Output = reqwest_middleware::Result<Response>> + Send + 'call>> {
+        let (resumer, overrides) = self.prepare(&mut request, extensions);
+        let extensions = Mutex::new(extensions);
+        // With the box made first, the future is built inside it.
+        let room = Box::new_uninit();
+        let call = async move {
+            let send = |request| async {
+                // Each attempt works on a copy, because two can be in flight when a call is hedged.
+                let mut own = Extensions::clone(&extensions.lock());
+                let result = next.clone().run(request, &mut own).await;
+                **extensions.lock() = own;
+                result
+            };
+            let call = pin!(self.layer.send_through(RestOfChain(send), request, overrides));
+            let response = call.await.map_err(chain_error)?;
+            Ok(match resumer {
+                Some(resumer) => resumer.follow(response),
+                None => response,
+            })
         };
-        let response =
-            self.start(request, &extensions, send, &mut resumer).await.map_err(chain_error)?;
-        Ok(match resumer {
-            Some(resumer) if resumer.is_download() => resumer.follow(response),
-            _ => response,
-        })
+        let call = Box::write(room, call);
+        Box::into_pin(call)
     }
 }
 
