@@ -98,10 +98,11 @@ where
         result: Result<Res, E>,
         _limit: &TimeLimit,
         _body_deadline: Option<Time>,
-    ) -> (Result<Res, E>, Verdict) {
+        verdict: &mut Verdict,
+    ) -> Result<Res, E> {
         let own = result.as_ref().err().and_then(|error| OwnError::find(error));
-        let verdict = classify_result(own, || self.0.classify(&result));
-        (result, verdict)
+        *verdict = classify_result(own, || self.0.classify(&result));
+        result
     }
 
     fn status(&self, result: &Result<Res, E>) -> Option<Cause> {

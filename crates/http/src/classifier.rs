@@ -10,7 +10,7 @@ use crate::grpc_status::grpc_status_outcome;
 use crate::headers::{HeadSummary, Wire, grpc_status, is_replayed, should_retry, tightest_quota};
 use crate::message::{HttpResponse, Resend, SavedRequest};
 use crate::read_body::BodyFinding;
-use crate::request::HttpRequest;
+use crate::request::{HttpRequest, without_user};
 use crate::status::{replayed, status_outcome, wait_hint};
 use crate::transport::{ErrorType, UNEXPLAINED, after_body_was_sent, classify_cause, recognize};
 
@@ -169,32 +169,62 @@ impl Http {
         safe_header.is_some_and(|name| request.headers().contains_key(name))
     }
 
-    /// Classifies a response, and describes it if a body may follow.
+    /// Corrects `verdict`, which says "success", for a response. This describes the response if a body may
+    /// follow.
     #[inline]
-    fn classify_head(&self, response: &impl HttpResponse) -> (Outcome, Option<HeadSummary>) {
+    fn classify_head(
+        &self,
+        response: &impl HttpResponse,
+        verdict: &mut Verdict,
+    ) -> Option<HeadSummary> {
         let (status, headers) = (response.status(), response.headers());
         let head = HeadSummary::read(headers);
-        if head.wire.has_grpc_headers() {
-            warn_about_grpc(head.wire);
-            if let Some(code) = grpc_status(headers) {
-                return (
-                    grpc_status_outcome(self.custom_outcome(status, headers), code, headers),
-                    None,
-                );
-            }
+        if head.wire.has_grpc_headers() && self.classify_grpc(head.wire, status, headers, verdict) {
+            return None;
         }
-        let outcome = match response.extensions().get() {
+        let finding = response.extensions().get();
+        if !status.is_success()
+            || finding.is_some()
+            || self.custom.is_some()
+            || head.may_be_replayed
+        {
+            *verdict = self.classify_by_rules(response, finding).into();
+        }
+        if head.may_have_quota {
+            add_quota(verdict, headers);
+        }
+        head.may_have_body(status).then_some(head)
+    }
+
+    /// Says whether the headers have a gRPC status, in which case that has set `verdict`.
+    #[cold]
+    fn classify_grpc(
+        &self,
+        wire: Wire,
+        status: StatusCode,
+        headers: &HeaderMap,
+        verdict: &mut Verdict,
+    ) -> bool {
+        warn_about_grpc(wire);
+        let Some(code) = grpc_status(headers) else { return false };
+        *verdict = grpc_status_outcome(self.custom_outcome(status, headers), code, headers).into();
+        true
+    }
+
+    #[cold]
+    fn classify_by_rules(
+        &self,
+        response: &impl HttpResponse,
+        finding: Option<&BodyFinding>,
+    ) -> Outcome {
+        let (status, headers) = (response.status(), response.headers());
+        match finding {
             Some(&BodyFinding::Failed(outcome)) => outcome,
             Some(&BodyFinding::Says(outcome)) => {
                 note_refuser(adjusted(outcome, status, headers), response)
             }
-            None if status.is_success() && self.custom.is_none() && !head.may_be_replayed => {
-                Outcome::success()
-            }
             None => note_refuser(self.classify_response(status, headers), response),
-        };
-        let outcome = if head.may_have_quota { with_quota(outcome, headers) } else { outcome };
-        (outcome, head.may_have_body(status).then_some(head))
+        }
     }
 
     fn custom_outcome(&self, status: StatusCode, headers: &HeaderMap) -> Option<Outcome> {
@@ -231,9 +261,12 @@ fn adjusted(outcome: Outcome, status: StatusCode, headers: &HeaderMap) -> Outcom
 }
 
 #[cold]
-fn with_quota(outcome: Outcome, headers: &HeaderMap) -> Outcome {
-    let quota = outcome.quota().is_none().then(|| tightest_quota(headers)).flatten();
-    quota.map_or(outcome, |(remaining, renews_in)| outcome.with_quota(remaining, renews_in))
+fn add_quota(verdict: &mut Verdict, headers: &HeaderMap) {
+    if verdict.quota.is_none()
+        && let Some((remaining, renews_in)) = tightest_quota(headers)
+    {
+        *verdict = Outcome::from(*verdict).with_quota(remaining, renews_in).into();
+    }
 }
 
 /// Notes which path a refusal came from, since a write that was redirected may have had its effect.
@@ -247,28 +280,26 @@ fn hash_of_path(path: &str) -> u32 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(path) as u32 | 1
 }
 
-/// Classifies a result for the preset, in which a call has not succeeded until its body has arrived.
+/// Corrects `verdict`, which says "success", for the preset. There a call has not succeeded until its body
+/// has arrived.
 #[inline]
 pub fn judge_http<Res: HttpResponse>(
     http: &Http,
     result: &Result<Res, Error>,
     is_long_stream: bool,
-) -> Outcome {
-    let Ok(response) = result else { return http.classify(result) };
-    let (outcome, with_body) = http.classify_head(response);
-    let verdict = Verdict::from(outcome);
-    match with_body {
-        Some(head)
-            if verdict.health == Health::Success && !verdict.failed() && !verdict.conflict =>
-        {
-            let has_short_body = head.has_short_body && !is_long_stream;
-            Verdict { health: Health::Deferred, has_short_body, ..verdict }.into()
-        }
-        _ => outcome,
+    verdict: &mut Verdict,
+) {
+    let Ok(response) = result else { return *verdict = http.classify(result).into() };
+    if let Some(head) = http.classify_head(response, verdict)
+        && verdict.health == Health::Success
+        && !verdict.failed()
+        && !verdict.conflict
+    {
+        verdict.health = Health::Deferred;
+        verdict.has_short_body = head.has_short_body && !is_long_stream;
     }
 }
 
-#[cold]
 fn warn_about_grpc(wire: Wire) {
     static WARNED: [Once; 2] = [Once::new(), Once::new()];
     let (warned, fix) = match wire {
@@ -293,7 +324,11 @@ impl<Res: HttpResponse, E: 'static> Classify<Res, E> for Http {
     #[inline]
     fn classify(&self, result: &Result<Res, E>) -> Outcome {
         match result {
-            Ok(response) => self.classify_head(response).0,
+            Ok(response) => {
+                let mut verdict = Outcome::success().into();
+                self.classify_head(response, &mut verdict);
+                verdict.into()
+            }
             Err(error) => recognize(error, self.error_types())
                 .map_or(UNEXPLAINED, |error| classify_cause(error, self.error_types())),
         }
@@ -338,9 +373,7 @@ impl<Req: Resend> Replay<Req> for Http {
 
     fn route(&self, request: &Req) -> Route {
         // It stays a `str`, whose hash is not that of its bytes, to match a route that the user makes.
-        let authority = request.authority();
-        let user_ends = authority.bytes().rposition(|byte| byte == b'@');
-        let host_and_port = user_ends.map_or(authority, |at| &authority[at + 1..]);
+        let host_and_port = without_user(request.authority());
         Route::http(host_and_port, request.method().as_str(), request.path())
     }
 
@@ -367,7 +400,7 @@ impl<Req: Resend> Replay<Req> for Http {
 
     fn refine(&self, saved: &Self::Saved, outcome: Outcome) -> Outcome {
         let verdict = Verdict::from(outcome);
-        if verdict.refused_at != 0 && verdict.refused_at != hash_of_path(Req::saved_path(saved)) {
+        if verdict.refused_at != 0 && verdict.refused_at != hash_of_path(&Req::saved_path(saved)) {
             return Verdict { refused: false, ..verdict }.into();
         }
         if Req::body_was_sent(saved) { after_body_was_sent(outcome) } else { outcome }

@@ -1,6 +1,6 @@
 //! Traits that let one implementation save the requests and read the responses of both `http` and reqwest.
 
-use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
+use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Version};
 use stormbreak_core::internal::BodyTerms;
 
 use crate::headers::{SavedHeaders, content_length};
@@ -27,7 +27,7 @@ pub trait Resend: HttpRequest + Sized {
     fn duplicate(saved: &SavedRequest<Self::Head, Self::Body>) -> Option<Self>;
     /// Whether a connection is known to have started sending the latest attempt's body.
     fn body_was_sent(saved: &SavedRequest<Self::Head, Self::Body>) -> bool;
-    fn saved_path(saved: &SavedRequest<Self::Head, Self::Body>) -> &str;
+    fn saved_path(saved: &SavedRequest<Self::Head, Self::Body>) -> String;
 }
 
 /// A request, kept for a retry.
@@ -68,7 +68,6 @@ pub trait HttpResponse {
 /// An `http` request without its body.
 pub struct SavedParts {
     method: Method,
-    pub(crate) uri: Uri,
     version: Version,
     headers: SavedHeaders,
     extensions: Extensions,
@@ -78,7 +77,7 @@ impl SavedParts {
     fn with_body<B>(&self, body: B) -> Option<Request<B>> {
         let mut request = Request::new(body);
         *request.method_mut() = self.method.clone();
-        *request.uri_mut() = self.uri.clone();
+        *request.uri_mut() = self.headers.uri()?;
         *request.version_mut() = self.version;
         *request.headers_mut() = self.headers.restore()?;
         *request.extensions_mut() = self.extensions.clone();
@@ -92,10 +91,9 @@ impl<B: ReplayBody> Resend for Request<B> {
 
     #[inline]
     fn save(&mut self, limit: usize) -> Option<SavedRequest<SavedParts, B>> {
-        let (headers, has_length) = SavedHeaders::new(self.headers());
+        let (headers, has_length) = SavedHeaders::new(self.headers(), Some(self.uri()));
         let head = SavedParts {
             method: self.method().clone(),
-            uri: self.uri().clone(),
             version: self.version(),
             headers,
             extensions: self.extensions().clone(),
@@ -120,8 +118,8 @@ impl<B: ReplayBody> Resend for Request<B> {
         saved.body.was_read_by_connection()
     }
 
-    fn saved_path(saved: &SavedRequest<SavedParts, B>) -> &str {
-        saved.head.uri.path()
+    fn saved_path(saved: &SavedRequest<SavedParts, B>) -> String {
+        saved.head.headers.uri().unwrap_or_default().path().to_owned()
     }
 }
 

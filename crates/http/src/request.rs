@@ -9,9 +9,25 @@ use stormbreak_core::Overrides;
 pub fn host<Req: HttpRequest>(request: &Req) -> Option<String> {
     let (host, port) = request.host_and_port()?;
     let mut name = String::with_capacity(host.len() + ":65535".len());
-    name.extend([host, ":", itoa::Buffer::new().format(port)]);
+    name.push_str(host);
     name.make_ascii_lowercase();
+    name.push(':');
+    name.push_str(itoa::Buffer::new().format(port));
     Some(name)
+}
+
+/// The host and port in an authority, as they are written.
+#[inline]
+pub(crate) fn without_user(authority: &str) -> &str {
+    let at = has(authority, |byte| byte == b'@').then(|| authority.rfind('@')).flatten();
+    at.map_or(authority, |at| &authority[at + 1..])
+}
+
+/// This does not stop at a match, so it compiles to vector instructions. For a text as short as a host's
+/// name, that is several times faster than a search.
+#[inline]
+fn has(text: &str, is_wanted: impl Fn(u8) -> bool) -> bool {
+    text.bytes().fold(false, |found, byte| found | is_wanted(byte))
 }
 
 /// Access to a request's method, headers and target.
@@ -48,9 +64,11 @@ impl<B> HttpRequest for Request<B> {
     fn host_and_port(&self) -> Option<(&str, u16)> {
         let uri = self.uri();
         let usual_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
-        let host = uri.host()?;
-        let has_port = host.len() < self.authority().len();
-        Some((host, has_port.then(|| uri.port_u16()).flatten().unwrap_or(usual_port)))
+        let written = uri.authority()?.as_str();
+        Some(match has(written, |byte| byte == b':' || byte == b'@') {
+            true => (uri.host()?, uri.port_u16().unwrap_or(usual_port)),
+            false => (written, usual_port),
+        })
     }
 
     fn authority(&self) -> &str {

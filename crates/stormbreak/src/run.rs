@@ -119,7 +119,7 @@ where
     fn into_future(self) -> Self::IntoFuture {
         let protocol = Generic::new(ByError(self.outcome));
         ResponseFuture::new(
-            self.dependency,
+            self.dependency.for_call(),
             Operation(self.operation),
             protocol,
             (),

@@ -113,6 +113,9 @@ fn a_host_is_one_scope_however_it_is_spelled() {
     let host = |url| stormbreak::http::host(&get(url));
     assert_eq!(host("https://API.Example.com/x").as_deref(), Some("api.example.com:443"));
     assert_eq!(host("https://me:pw@api.example.com:443").as_deref(), Some("api.example.com:443"));
+    assert_eq!(host("http://me@api.example.com/").as_deref(), Some("api.example.com:80"));
+    assert_eq!(host("http://api.example.com:0081/").as_deref(), Some("api.example.com:81"));
+    assert_eq!(host("https://[::1]/").as_deref(), Some("[::1]:443"));
     assert_eq!(host("/relative"), None);
 }
 

@@ -33,14 +33,16 @@ pub trait Messages<Req, Res, E> {
     ) {
     }
 
-    /// Classifies the result of an attempt that had `limit`. `body_deadline` is put on its response
-    /// either here or in [`output`](Self::output), which is given it again.
+    /// Corrects `verdict`, which says "success", for the result of an attempt that had `limit`.
+    /// `body_deadline` is put on its response either here or in [`output`](Self::output), which is given it
+    /// again.
     fn judge(
         &self,
         result: Result<Res, E>,
         limit: &TimeLimit,
         body_deadline: Option<Time>,
-    ) -> (Result<Self::Response, Self::Failure>, Verdict);
+        verdict: &mut Verdict,
+    ) -> Result<Self::Response, Self::Failure>;
 
     /// The status of a response, if the protocol has statuses.
     fn status(&self, result: &Result<Self::Response, Self::Failure>) -> Option<Cause>;

@@ -21,8 +21,8 @@ use crate::grpc_status::grpc_status_outcome;
 use crate::headers::{
     code, grpc_status, is_replayed, is_tonics_timeout, set_deadline_exceeded, set_previous_attempts,
 };
-use crate::message::SavedParts;
 use crate::message::SavedRequest;
+use crate::message::{Resend, SavedParts};
 use crate::replay::Inspections;
 use crate::status::replayed;
 use crate::transport::{BROKEN, UNEXPLAINED, declined, is_probably_declined, recognize};
@@ -313,7 +313,8 @@ impl<B: ReplayBody> Replay<Request<B>> for Grpc {
 
     fn refine(&self, saved: &Self::Saved, outcome: Outcome) -> Outcome {
         let outcome = Replay::<Request<B>>::refine(&self.http, saved, outcome);
-        let is_unary = || self.all_unary || self.unary_methods.contains(saved.head.uri.path());
+        let is_unary =
+            || self.all_unary || self.unary_methods.contains(&Request::saved_path(saved));
         // At most the headers have reached the server, and a unary handler waits for its message.
         let is_unprocessed = || saved.body.is_proven_unsent() || is_unary();
         if is_probably_declined(outcome) && is_unprocessed() { declined() } else { outcome }

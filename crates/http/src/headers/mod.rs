@@ -63,18 +63,25 @@ impl Wire {
         headers.get(CONTENT_TYPE).map_or(Self::Http, Self::of_content_type)
     }
 
+    #[inline]
     fn of_content_type(value: &HeaderValue) -> Self {
-        const GRPC: &[u8] = b"application/grpc";
-        let Some((_, rest)) = value
-            .as_bytes()
-            .trim_ascii_start()
-            .split_at_checked(GRPC.len())
-            // `application/json` is as long, and differs only at the end.
-            .filter(|(start, _)| matches!(start, [.., b'c' | b'C']))
-            .filter(|(start, _)| start.eq_ignore_ascii_case(GRPC))
+        let Some((start, rest)) = value.as_bytes().trim_ascii_start().split_first_chunk::<16>()
         else {
             return Self::Http;
         };
+        // `application/json` is as long, and differs only at the end.
+        if matches!(start, [.., b'c' | b'C']) {
+            Self::of_likely_grpc(start, rest)
+        } else {
+            Self::Http
+        }
+    }
+
+    #[inline(never)]
+    fn of_likely_grpc(start: &[u8], rest: &[u8]) -> Self {
+        if !start.eq_ignore_ascii_case(b"application/grpc") {
+            return Self::Http;
+        }
         let suffix = rest.split(|byte| b"+; \t".contains(byte)).next().unwrap_or_default();
         if suffix.is_empty() {
             Self::Grpc

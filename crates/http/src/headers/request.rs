@@ -100,21 +100,18 @@ impl Signals {
     /// Reads the headers and removes them, so that a proxy does not forward outdated values.
     #[inline]
     pub fn take(headers: &mut HeaderMap) -> Self {
-        let (mut wire, mut has_signals) = (None, false);
-        for (name, value) in &*headers {
-            if name == CONTENT_TYPE {
-                wire = wire.or(Some(value));
-            } else {
-                has_signals |= is_signal(name);
-            }
-        }
-        let is_grpc = wire.is_some_and(|value| Wire::of_content_type(value).has_grpc_headers());
+        // A request has so few headers that searching them is cheaper than a lookup.
+        let content_type = headers.iter().find(|(name, _)| **name == CONTENT_TYPE);
+        let is_grpc =
+            content_type.is_some_and(|(_, it)| Wire::of_content_type(it).has_grpc_headers());
+        let has_signals = headers.keys().any(is_signal);
         Self {
             is_grpc,
             ..if has_signals { Self::read_and_remove(headers) } else { Self::default() }
         }
     }
 
+    #[cold]
     fn read_and_remove(headers: &mut HeaderMap) -> Self {
         let signals = Self::read(headers);
         headers.remove(GRPC_TIMEOUT);
@@ -151,9 +148,12 @@ impl Signals {
 
 #[inline]
 fn is_signal(name: &HeaderName) -> bool {
-    matches!(name.as_str(), GRPC_TIMEOUT) || PRIVATE.contains(&name.as_str())
+    let name = name.as_str();
+    matches!(name.as_bytes(), [b'x' | b'g', ..])
+        && (name == GRPC_TIMEOUT || PRIVATE.contains(&name))
 }
 
+#[cold]
 fn may_still_be_arriving(request: &impl HttpRequest) -> bool {
     let headers = request.headers();
     let declared_length = all_items(headers, &CONTENT_LENGTH).find_map(whole_number);

@@ -106,11 +106,12 @@ impl<B> SavedBody<B> {
     }
 
     /// Keeps a clone, for a body that is in memory.
+    #[inline]
     pub fn cloned(body: &B) -> Self
     where
         B: Clone,
     {
-        Self::copied(body, |body| Some(body.clone()))
+        Self(Saved::Copy(body.clone(), |body| Some(body.clone())))
     }
 
     /// Keeps what `copy` returns, and copies that again for each retry.

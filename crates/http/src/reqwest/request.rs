@@ -55,8 +55,8 @@ impl Reopen {
 /// A reqwest request without its body.
 #[derive(Debug)]
 pub struct SavedHead {
-    /// It has no headers either.
-    request: Request,
+    /// It has no headers either. It is boxed, because it would be copied several times on its way here.
+    request: Box<Request>,
     headers: SavedHeaders,
     /// The flag of the latest attempt.
     sent: Option<SentFlag>,
@@ -75,10 +75,12 @@ impl Resend for Request {
     type Head = SavedHead;
     type Body = Body;
 
+    #[inline]
     fn save(&mut self, limit: usize) -> Option<SavedRequest<SavedHead, Body>> {
         let mut body = self.body_mut().take();
         let headers = mem::take(self.headers_mut());
-        let (head, (saved_headers, has_length)) = (self.try_clone(), SavedHeaders::new(&headers));
+        let (head, (saved_headers, has_length)) =
+            (self.try_clone().map(Box::new), SavedHeaders::new(&headers, None));
         *self.headers_mut() = headers;
         let limit = ReplayLimit::new(limit, has_length);
         let saved = body.as_mut().unwrap_or(&mut Body::default()).save(limit);
@@ -106,7 +108,7 @@ impl Resend for Request {
         saved.head.sent.as_ref().is_some_and(SentFlag::is_set)
     }
 
-    fn saved_path(saved: &SavedRequest<SavedHead, Body>) -> &str {
-        saved.head.request.url().path()
+    fn saved_path(saved: &SavedRequest<SavedHead, Body>) -> String {
+        saved.head.request.url().path().to_owned()
     }
 }

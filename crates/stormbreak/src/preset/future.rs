@@ -11,7 +11,7 @@ use tower_service::Service;
 use super::policy::DependencyPolicy;
 use crate::dependency::Shared;
 use crate::protocol::{Failure, Protocol};
-use crate::{Cause, Dependency, ErrorMode, Overrides, Rejection, Report};
+use crate::{Cause, ErrorMode, Overrides, Rejection, Report};
 
 /// The future of [`Protected`](crate::Protected).
 // The parameters are unbounded on purpose: with `S: Service<Req>` here, rustc fails to prove that
@@ -75,13 +75,13 @@ where
 {
     #[inline]
     pub(crate) fn new(
-        dependency: &Dependency,
+        shared: Local<Shared>,
         service: S,
         protocol: P,
         request: Req,
         overrides: Overrides,
     ) -> Self {
-        let (shared, origin, options) = (dependency.for_call(), Origin::here(), overrides.into());
+        let (origin, options) = (Origin::here(), overrides.into());
         Self {
             unstarted: Some(Unstarted { shared, origin }),
             options,
@@ -177,9 +177,9 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         result: Result<Res, E>,
         limit: &TimeLimit,
         body_deadline: Option<Time>,
-    ) -> (Result<P::Judged, Self::Failure>, Verdict) {
-        let (result, outcome) = self.protocol.judge(result, limit, body_deadline);
-        (result, outcome.into())
+        verdict: &mut Verdict,
+    ) -> Result<P::Judged, Self::Failure> {
+        self.protocol.judge(result, limit, body_deadline, verdict)
     }
 
     fn status(&self, result: &Result<P::Judged, Self::Failure>) -> Option<Cause> {

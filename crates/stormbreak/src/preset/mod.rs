@@ -43,7 +43,13 @@ impl<P> DependencyLayer<P> {
     where
         P: Protocol<Req, S::Response, S::Error>,
     {
-        ResponseFuture::new(&self.dependency, service, self.protocol.clone(), request, overrides)
+        ResponseFuture::new(
+            self.dependency.for_call(),
+            service,
+            self.protocol.clone(),
+            request,
+            overrides,
+        )
     }
 }
 
@@ -99,7 +105,7 @@ impl<S, P> Protected<S, P> {
         P: Protocol<Req, S::Response, S::Error>,
     {
         ResponseFuture::new(
-            &self.dependency,
+            self.dependency.for_call(),
             self.inner.clone(),
             self.protocol.clone(),
             request,

@@ -8,10 +8,12 @@ mod http;
 
 use std::time::Duration;
 
-use stormbreak_core::internal::{BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit};
+use stormbreak_core::internal::{
+    BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit, Verdict,
+};
 
 use crate::dependency::Settings;
-use crate::{Cause, ErrorMode, Outcome, Replay, Report};
+use crate::{Cause, ErrorMode, Replay, Report};
 pub use generic::Generic;
 
 /// A failure as the preset carries it, before it becomes the protocol's own error.
@@ -66,15 +68,16 @@ pub trait Protocol<Req, Res, E>: Clone {
     ) {
     }
 
-    /// Classifies an attempt that had `limit`. A protocol puts `body_deadline` on the response either
-    /// here or in [`finish`](Self::finish), which is given it again. A long stream has none.
-    #[expect(clippy::type_complexity)]
+    /// Corrects `verdict`, which says "success", for an attempt that had `limit`. A protocol puts
+    /// `body_deadline` on the response either here or in [`finish`](Self::finish), which is given it again.
+    /// A long stream has none.
     fn judge(
         &self,
         result: Result<Res, E>,
         limit: &TimeLimit,
         body_deadline: Option<Time>,
-    ) -> (Result<Self::Judged, Failure<Self, Req, Res, E>>, Outcome);
+        verdict: &mut Verdict,
+    ) -> Result<Self::Judged, Failure<Self, Req, Res, E>>;
 
     /// The status of a response, if the protocol has statuses.
     fn status(&self, _result: &Result<Self::Judged, Failure<Self, Req, Res, E>>) -> Option<Cause> {
