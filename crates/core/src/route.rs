@@ -1,6 +1,7 @@
 //! Groups requests whose successes and failures say something about each other.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::slice;
 
 use foldhash::fast::{FixedState, FoldHasher};
 
@@ -42,17 +43,12 @@ impl Route {
         let mut whole = method.bytes().fold(0, |hash, byte| chain(hash, byte.into()));
         let (mut parts, mut segments) = ([0; PARTS], 0);
         parts[PARTS - 1] = (whole >> 56) as u8;
-        let mut rest = path.as_bytes();
-        while segments < MAX_SEGMENTS {
-            while let [b'/', after @ ..] = rest {
-                rest = after;
+        let mut rest = path.as_bytes().iter();
+        while rest.len() > 0 && segments < MAX_SEGMENTS {
+            if let Some(part) = hash_segment(&mut rest) {
+                (parts[segments], whole) = ((part >> 56) as u8, chain(whole, part));
+                segments += 1;
             }
-            if rest.is_empty() {
-                break;
-            }
-            let part = take_segment(&mut rest);
-            (parts[segments], whole) = ((part >> 56) as u8, chain(whole, part));
-            segments += 1;
         }
         Self { host: hash_host(host), path: (whole >> 32) as u32, parts }
     }
@@ -112,17 +108,19 @@ fn chain(before: u64, word: u64) -> u64 {
     (before ^ word).wrapping_mul(GOLDEN_RATIO)
 }
 
-/// Takes what comes before the first slash out of `path`, and hashes it in the same pass.
+/// Reads `path` up to and including a slash, and hashes that segment unless it is empty.
 #[inline]
-fn take_segment(path: &mut &[u8]) -> u64 {
-    let (mut length, mut digits, mut hash) = (0, 0, 0);
-    while let Some(&byte) = path.get(length).filter(|byte| **byte != b'/') {
-        digits += usize::from(byte.is_ascii_digit());
-        hash = chain(hash, byte.into());
-        length += 1;
-    }
-    let segment = path.split_off(..length).unwrap_or_default();
-    if is_id(segment, digits) { ANY_ID } else { hash }
+fn hash_segment(path: &mut slice::Iter<u8>) -> Option<u64> {
+    let (start, mut digits, mut hash) = (path.as_slice(), 0, 0);
+    let slash = path.position(|&byte| {
+        if byte != b'/' {
+            digits += usize::from(byte.is_ascii_digit());
+            hash = chain(hash, byte.into());
+        }
+        byte == b'/'
+    });
+    let segment = &start[..slash.unwrap_or(start.len())];
+    (!segment.is_empty()).then(|| if is_id(segment, digits) { ANY_ID } else { hash })
 }
 
 /// Numbers, UUIDs and tokens are ids. Names such as `v2`, `oauth2` and `shop.v1.Orders` are not.

@@ -10,9 +10,13 @@ pub fn host<Req: HttpRequest>(request: &Req) -> Option<String> {
     let (host, port) = request.host_and_port()?;
     let mut name = String::with_capacity(host.len() + ":65535".len());
     name.push_str(host);
-    name.make_ascii_lowercase();
-    name.push(':');
-    name.push_str(itoa::Buffer::new().format(port));
+    if has(host, |byte| byte.is_ascii_uppercase()) {
+        name.make_ascii_lowercase();
+    }
+    match port {
+        443 => name.push_str(":443"),
+        _ => name.extend([":", itoa::Buffer::new().format(port)]),
+    }
     Some(name)
 }
 
@@ -24,7 +28,7 @@ pub(crate) fn without_user(authority: &str) -> &str {
 }
 
 /// This does not stop at a match, so it compiles to vector instructions. For a text as short as a host's
-/// name, that is several times faster than a search.
+/// name, that is faster than a search.
 #[inline]
 fn has(text: &str, is_wanted: impl Fn(u8) -> bool) -> bool {
     text.bytes().fold(false, |found, byte| found | is_wanted(byte))

@@ -44,7 +44,7 @@ fn whole_number(text: &str) -> Option<u64> {
 }
 
 /// Sets a header. If the map is full, the message is sent without it.
-fn set(headers: &mut HeaderMap, name: &HeaderName, value: HeaderValue) {
+fn set(headers: &mut HeaderMap, name: HeaderName, value: HeaderValue) {
     let _ = headers.try_insert(name, value);
 }
 

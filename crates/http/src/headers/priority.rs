@@ -28,14 +28,14 @@ pub fn stamp_priority(headers: &mut HeaderMap, priority: Priority, cohort: Optio
 }
 
 fn write(headers: &mut HeaderMap, priority: Priority, cohort: Option<u8>) {
-    static PRIORITY: HeaderName = HeaderName::from_static(PRIORITY_HEADER);
-    static COHORT: HeaderName = HeaderName::from_static(COHORT_HEADER);
+    const PRIORITY: HeaderName = HeaderName::from_static(PRIORITY_HEADER);
+    const COHORT: HeaderName = HeaderName::from_static(COHORT_HEADER);
     if priority != Priority::Normal {
-        set(headers, &PRIORITY, HeaderValue::from_static(priority.as_str()));
+        set(headers, PRIORITY, HeaderValue::from_static(priority.as_str()));
     }
     if let Some(cohort) = cohort {
         let leading_zeros = usize::from(cohort < 100) + usize::from(cohort < 10);
         let digits = str::from_utf8(&DIGITS[usize::from(cohort)][leading_zeros..]);
-        set(headers, &COHORT, HeaderValue::from_static(digits.unwrap_or_default()));
+        set(headers, COHORT, HeaderValue::from_static(digits.unwrap_or_default()));
     }
 }

@@ -59,7 +59,7 @@ pub(crate) fn ask_for_range(
 ) {
     let last = if bytes.end == total { String::new() } else { (bytes.end - 1).to_string() };
     if let Ok(range) = format!("bytes={}-{last}", bytes.start).try_into() {
-        set(headers, &RANGE, range);
-        set(headers, &IF_RANGE, etag.clone());
+        set(headers, RANGE, range);
+        set(headers, IF_RANGE, etag.clone());
     }
 }

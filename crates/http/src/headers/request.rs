@@ -168,21 +168,21 @@ fn may_still_be_arriving(request: &impl HttpRequest) -> bool {
 /// Writes an attempt's time left and retry number, under gRPC's names if it [is `grpc`](Signals::is_grpc).
 #[inline]
 pub fn stamp(headers: &mut HeaderMap, grpc: bool, left: Option<Duration>, retry_attempt: u32) {
-    static NAMES: [[HeaderName; 2]; 2] = [
-        [HeaderName::from_static(TIMEOUT), HeaderName::from_static(ATTEMPT)],
-        [HeaderName::from_static(GRPC_TIMEOUT), HeaderName::from_static(GRPC_ATTEMPT)],
-    ];
-    let [timeout_name, attempt_name] = &NAMES[usize::from(grpc)];
     if let Some(left) = left {
-        let sent = left - MARGIN.min(left / 2);
-        set(
-            headers,
-            timeout_name,
-            if grpc { format_grpc_timeout(sent) } else { format_millis(sent) },
-        );
+        let sent = left - if left < 2 * MARGIN { left / 2 } else { MARGIN };
+        if grpc {
+            set(
+                headers,
+                const { HeaderName::from_static(GRPC_TIMEOUT) },
+                format_grpc_timeout(sent),
+            );
+        } else {
+            set(headers, const { HeaderName::from_static(TIMEOUT) }, format_millis(sent));
+        }
     }
     if retry_attempt > 0 {
-        set(headers, attempt_name, retry_attempt.into());
+        let name = HeaderName::from_static(if grpc { GRPC_ATTEMPT } else { ATTEMPT });
+        set(headers, name, retry_attempt.into());
     }
 }
 

@@ -153,18 +153,18 @@ pub(crate) fn is_tonics_timeout(headers: &HeaderMap) -> bool {
 /// Proposal A6 has the client add this to the response's metadata.
 #[cfg(feature = "grpc")]
 pub(crate) fn set_previous_attempts(headers: &mut HeaderMap, count: u32) {
-    set(headers, &HeaderName::from_static(super::GRPC_ATTEMPT), count.into());
+    set(headers, HeaderName::from_static(super::GRPC_ATTEMPT), count.into());
 }
 
 pub(crate) fn set_deadline_exceeded(headers: &mut HeaderMap) {
-    set(headers, &GRPC_STATUS, code::DEADLINE_EXCEEDED.into());
-    set(headers, &GRPC_MESSAGE, HeaderValue::from_static("deadline%20exceeded"));
+    set(headers, GRPC_STATUS.clone(), code::DEADLINE_EXCEEDED.into());
+    set(headers, GRPC_MESSAGE.clone(), HeaderValue::from_static("deadline%20exceeded"));
 }
 
 /// Adds the header that tells the caller not to retry.
 pub(crate) fn mark(headers: &mut HeaderMap, grpc: bool) {
     let (name, value) = if grpc { (&PUSHBACK, "-1") } else { (&SHOULD_RETRY, "false") };
-    set(headers, name, HeaderValue::from_static(value));
+    set(headers, name.clone(), HeaderValue::from_static(value));
 }
 
 /// Removes a "do not retry" header that a handler has copied from a response that it received.

@@ -2,6 +2,7 @@
 
 use std::iter;
 
+use http::header::CONTENT_LENGTH;
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
@@ -30,9 +31,8 @@ impl SavedHeaders {
         push(&mut bytes, "", path.as_bytes(), false);
         let mut has_length = false;
         for (name, value) in headers {
-            let name = name.as_str();
-            has_length |= name == "content-length";
-            push(&mut bytes, name, value.as_bytes(), value.is_sensitive());
+            has_length |= name == CONTENT_LENGTH;
+            push(&mut bytes, name.as_str(), value.as_bytes(), value.is_sensitive());
         }
         (Self(bytes), has_length)
     }
@@ -71,7 +71,8 @@ impl SavedHeaders {
     }
 }
 
-#[inline]
+/// Calling one copy of this is measurably faster than running three inlined ones.
+#[inline(never)]
 fn push(bytes: &mut Vec<u8>, name: &str, value: &[u8], is_sensitive: bool) {
     // `http` keeps a name under 64 KiB, and no value has 2⁴⁷ bytes.
     let framing = (value.len() as u64) << 17 | (name.len() as u64) << 1 | u64::from(is_sensitive);
