@@ -98,11 +98,10 @@ where
         result: Result<Res, E>,
         _limit: &TimeLimit,
         _body_deadline: Option<Time>,
-        verdict: &mut Verdict,
-    ) -> Result<Res, E> {
+    ) -> (Result<Res, E>, Verdict) {
         let own = result.as_ref().err().and_then(|error| OwnError::find(error));
-        *verdict = classify_result(own, || self.0.classify(&result));
-        result
+        let verdict = classify_result(own, || self.0.classify(&result));
+        (result, verdict)
     }
 
     fn status(&self, result: &Result<Res, E>) -> Option<Cause> {

@@ -280,17 +280,16 @@ fn hash_of_path(path: &str) -> u32 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(path) as u32 | 1
 }
 
-/// Corrects `verdict`, which says "success", for the preset. There a call has not succeeded until its body
-/// has arrived.
+/// Classifies a result for the preset, in which a call has not succeeded until its body has arrived.
 #[inline]
 pub fn judge_http<Res: HttpResponse>(
     http: &Http,
     result: &Result<Res, Error>,
     is_long_stream: bool,
-    verdict: &mut Verdict,
-) {
-    let Ok(response) = result else { return *verdict = http.classify(result).into() };
-    if let Some(head) = http.classify_head(response, verdict)
+) -> Outcome {
+    let Ok(response) = result else { return http.classify(result) };
+    let mut verdict = Outcome::success().into();
+    if let Some(head) = http.classify_head(response, &mut verdict)
         && verdict.health == Health::Success
         && !verdict.failed()
         && !verdict.conflict
@@ -298,6 +297,7 @@ pub fn judge_http<Res: HttpResponse>(
         verdict.health = Health::Deferred;
         verdict.has_short_body = head.has_short_body && !is_long_stream;
     }
+    verdict.into()
 }
 
 fn warn_about_grpc(wire: Wire) {

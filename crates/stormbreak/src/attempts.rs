@@ -202,15 +202,14 @@ impl Attempt<'_> {
     #[must_use = "`None` means that the call goes on"]
     pub fn finish(self, outcome: Outcome) -> Option<Report> {
         let call = &mut *self.call;
-        let mut end = call.attempt.end(outcome.into());
-        let ending = Ending { is_error: false, status: None, is_hedged: false };
+        let ending =
+            Ending { verdict: outcome.into(), is_error: false, status: None, is_hedged: false };
         if let Some(spans) = &mut call.spans {
-            spans.close_attempt(false, end.verdict_mut(), None);
+            spans.close_attempt(false, &ending.verdict, None);
         }
         match call.state.finish(
             &NO_REQUEST,
             Pin::new(&mut call.attempt),
-            &mut end,
             ending,
             &mut None,
             Time::now,

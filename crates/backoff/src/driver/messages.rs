@@ -33,16 +33,14 @@ pub trait Messages<Req, Res, E> {
     ) {
     }
 
-    /// Corrects `verdict`, which says "success", for the result of an attempt that had `limit`.
-    /// `body_deadline` is put on its response either here or in [`output`](Self::output), which is given it
-    /// again.
+    /// Classifies the result of an attempt that had `limit`. `body_deadline` is put on its response
+    /// either here or in [`output`](Self::output), which is given it again.
     fn judge(
         &self,
         result: Result<Res, E>,
         limit: &TimeLimit,
         body_deadline: Option<Time>,
-        verdict: &mut Verdict,
-    ) -> Result<Self::Response, Self::Failure>;
+    ) -> (Result<Self::Response, Self::Failure>, Verdict);
 
     /// The status of a response, if the protocol has statuses.
     fn status(&self, result: &Result<Self::Response, Self::Failure>) -> Option<Cause>;

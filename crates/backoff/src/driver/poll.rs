@@ -277,31 +277,26 @@ where
         let is_hedged = self.is_other_in_flight(is_hedge);
         let State { call, hedge, spans, .. } = &mut *self.state;
         let Some(mut attempt) = pick(is_hedge, &mut self.main, hedge) else { return Poll::Pending };
-        if answer.is_none() {
-            attempt.as_mut().time_out();
-        }
-        let mut end = attempt.end(Outcome::success().into());
-        let verdict = end.verdict_mut();
-        let result = match answer {
-            Some(answer) => messages.judge(answer, attempt.limit(), call.body_deadline(), verdict),
+        let (result, verdict) = match answer {
+            Some(answer) => messages.judge(answer, attempt.limit(), call.body_deadline()),
             None => {
+                attempt.as_mut().time_out();
                 let timeout = M::rejected(attempt.limit().rejection(), None);
                 let Some(timeout) = timeout else { return Poll::Pending };
-                *verdict = Outcome::timeout().into();
-                timeout
+                (timeout, Outcome::timeout().into())
             }
         };
         let needs_status = verdict.failed() || verdict.conflict || spans.is_some();
         let status = needs_status.then(|| messages.status(&result)).flatten();
         if let Some(spans) = &mut **spans {
-            spans.close_attempt(is_hedge, verdict, status);
+            spans.close_attempt(is_hedge, &{ verdict }, status);
         }
         let mut body = BodyTerms::unwatched(call.body_deadline());
         body.may_be_silent |=
             verdict.health == Health::Deferred && call.is_callers_fault(Health::TimedOut);
-        let ending = Ending { is_error: result.is_err(), status, is_hedged };
+        let ending = Ending { verdict, is_error: result.is_err(), status, is_hedged };
         let clock = || Time::now().max(reached);
-        match call.finish(messages.replay(), attempt, &mut end, ending, &mut body.late, clock) {
+        match call.finish(messages.replay(), attempt, ending, &mut body.late, clock) {
             Next::Done(report) => {
                 self.end(report, &mut body);
                 return Poll::Ready(messages.output(

@@ -29,12 +29,6 @@ impl AttemptEnd {
         Self { verdict: Outcome::timeout().0, hung_up: now < self.limit.ends, ..self }
     }
 
-    #[doc(hidden)]
-    #[inline]
-    pub fn verdict_mut(&mut self) -> &mut Verdict {
-        &mut self.verdict
-    }
-
     /// Whether the dependency did its job.
     #[inline]
     pub fn is_success(&self) -> bool {

@@ -99,6 +99,8 @@ pub struct Call<P, Saved> {
 /// What is known about an attempt that has ended.
 #[derive(Clone, Copy, Debug)]
 pub struct Ending {
+    /// What the classifier says that its result means.
+    pub verdict: Verdict,
     /// Its result is an `Err`.
     pub is_error: bool,
     /// The status of its response, if it failed and the protocol has statuses.
@@ -318,30 +320,29 @@ impl<P: Policy, Saved> Call<P, Saved> {
         &mut self,
         replay: &impl Replay<Req, Saved = Saved>,
         mut attempt: Pinned<'_, P, Req, F>,
-        end: &mut AttemptEnd,
-        Ending { is_error, status, is_hedged }: Ending,
+        Ending { verdict, is_error, status, is_hedged }: Ending,
         late: &mut Option<LateOutcome>,
         clock: impl Fn() -> Time,
     ) -> Next<Req> {
-        let verdict = &end.verdict;
+        let mut end = attempt.end(verdict);
         if verdict.failed() || verdict.conflict || verdict.rate_limit || verdict.unprocessed {
             self.refine(replay, &mut end.verdict, &clock);
         }
-        if let Err(kind) = attempt.judge(end, is_error, &clock) {
+        if let Err(kind) = attempt.judge(&mut end, is_error, &clock) {
             let report = self.reject(attempt, kind, is_hedged);
             return report.map_or(Next::AwaitOther, Next::Done);
         }
         self.count(attempt.as_mut());
         if end.verdict.failed() {
-            return self.fail(replay, attempt, end, status, is_hedged, clock());
+            return self.fail(replay, attempt, &end, status, is_hedged, clock());
         }
         self.take_offered_budget(attempt.as_mut());
         if let Some(budget) = &*self.stack_budget {
             budget.0.call_ended(true);
         }
         self.policy.call_succeeded();
-        if let Some(after_body) = self.record(attempt, end) {
-            fill(late, LateOutcome::new(after_body, end));
+        if let Some(after_body) = self.record(attempt, &mut end) {
+            fill(late, LateOutcome::new(after_body, &end));
         }
         // After a retry, the time since the call's start would include its backoff.
         if self.may_hedge

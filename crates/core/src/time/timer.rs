@@ -28,13 +28,15 @@ thread_local! {
 
 /// A `Sleep` that wakes whichever task is using it.
 #[derive(Debug)]
-struct Alarm(Arc<Bell>);
+struct Alarm {
+    bell: Arc<Bell>,
+    /// A sleep works only in the runtime that it was made in.
+    runtime: runtime::Id,
+}
 
 /// The part of an alarm that its `Sleep` wakes.
 #[derive(Debug)]
 struct Bell {
-    /// A sleep works only in the runtime that it was made in.
-    runtime: runtime::Id,
     user: AtomicWaker,
     /// `Time::NEVER` if it is not set.
     set_for: AtomicU64,
@@ -91,7 +93,7 @@ impl Alarm {
     fn spare_or_new() -> Self {
         let runtime = Handle::current().id();
         match SPARES.try_with(|spares| spares.borrow_mut().pop()) {
-            Ok(Some(spare)) if spare.0.runtime == runtime => spare,
+            Ok(Some(spare)) if spare.runtime == runtime => spare,
             _ => Self::new(runtime),
         }
     }
@@ -99,12 +101,12 @@ impl Alarm {
     #[cold]
     fn new(runtime: runtime::Id) -> Self {
         let (user, sleep) = (AtomicWaker::new(), Mutex::new(None));
-        Self(Arc::new(Bell { runtime, user, set_for: Time::NEVER.0.into(), sleep }))
+        Self { bell: Arc::new(Bell { user, set_for: Time::NEVER.0.into(), sleep }), runtime }
     }
 
     fn keep_as_spare(self) {
         // The task's waker would keep the task's memory alive, and wake it later.
-        drop(self.0.user.take());
+        drop(self.bell.user.take());
         let _ = SPARES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
             if spares.len() < MAX_SPARES {
@@ -117,7 +119,7 @@ impl Alarm {
 impl Drop for Alarm {
     /// The bell and its `Sleep` keep each other alive.
     fn drop(&mut self) {
-        self.0.unset();
+        self.bell.unset();
     }
 }
 
@@ -133,7 +135,7 @@ impl Timer {
         if at == Time::NEVER {
             return Poll::Pending;
         }
-        let Alarm(bell) = match &mut *self.0 {
+        let Alarm { bell, .. } = match &mut *self.0 {
             Some(alarm) => alarm,
             none => fill(none, Alarm::spare_or_new()),
         };
@@ -168,7 +170,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn timer_that_is_set_while_its_last_sleep_fires_on_another_thread_still_fires() {
         let alarm = Alarm::spare_or_new();
-        let (bell, at) = (alarm.0.clone(), Time::now().plus(1_000_000_000));
+        let (bell, at) = (alarm.bell.clone(), Time::now().plus(1_000_000_000));
         thread::scope(|scope| {
             // The firing thread gets as far as the lock, while this one does what `set` does.
             let mut sleep = bell.sleep();

@@ -215,8 +215,8 @@ fn a_success_waits_for_its_body_unless_it_has_none_or_was_replayed() {
     ] {
         let mut response = http::Response::builder().status(status).body(()).unwrap();
         *response.headers_mut() = headers(pairs);
-        let mut verdict = stormbreak_core::Outcome::success().into();
-        crate::classifier::judge_http(&crate::Http::new(), &Ok(response), false, &mut verdict);
+        let outcome = crate::classifier::judge_http(&crate::Http::new(), &Ok(response), false);
+        let verdict = stormbreak_core::internal::Verdict::from(outcome);
         assert_eq!(verdict.health, health, "{status} {pairs:?}");
     }
 }

@@ -177,9 +177,9 @@ impl<P: Protocol<Req, Res, E>, Req, Res, E> Messages<Req, Res, E> for Speaking<'
         result: Result<Res, E>,
         limit: &TimeLimit,
         body_deadline: Option<Time>,
-        verdict: &mut Verdict,
-    ) -> Result<P::Judged, Self::Failure> {
-        self.protocol.judge(result, limit, body_deadline, verdict)
+    ) -> (Result<P::Judged, Self::Failure>, Verdict) {
+        let (result, outcome) = self.protocol.judge(result, limit, body_deadline);
+        (result, outcome.into())
     }
 
     fn status(&self, result: &Result<P::Judged, Self::Failure>) -> Option<Cause> {

@@ -1,12 +1,10 @@
 use std::marker::PhantomData;
 
-use stormbreak_core::internal::{
-    BodyTerms, RequestOptions, Time, TimeLimit, Verdict, classify_result,
-};
+use stormbreak_core::internal::{BodyTerms, RequestOptions, Time, TimeLimit, classify_result};
 
 use super::{Prepared, Protocol};
 use crate::dependency::Settings;
-use crate::{Classify, ErrorMode, KeepError, Replay, Report, WrapError};
+use crate::{Classify, ErrorMode, KeepError, Outcome, Replay, Report, WrapError};
 
 /// The protocol of [`Dependency::generic`](crate::Dependency::generic), for naming a
 /// [`Protected`](crate::Protected) service's type.
@@ -55,14 +53,16 @@ where
         result: Result<Res, E>,
         _limit: &TimeLimit,
         _body_deadline: Option<Time>,
-        verdict: &mut Verdict,
-    ) -> Result<Res, M::Error> {
-        *verdict = self.classifier.classify(&result).into();
-        result.map_err(|error| {
-            let error = M::inner(error);
-            *verdict = classify_result(M::as_own(&error), || (*verdict).into());
-            error
-        })
+    ) -> (Result<Res, M::Error>, Outcome) {
+        let outcome = self.classifier.classify(&result);
+        match result {
+            Ok(response) => (Ok(response), outcome),
+            Err(error) => {
+                let error = M::inner(error);
+                let verdict = classify_result(M::as_own(&error), || outcome);
+                (Err(error), verdict.into())
+            }
+        }
     }
 
     #[inline]

@@ -2,9 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use stormbreak_core::internal::{
-    BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit, Verdict,
-};
+use stormbreak_core::internal::{BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit};
 use stormbreak_http::internal::{
     SavedParts, SavedRequest, finish_grpc, judge_grpc, limit_silence, stamp, stamp_priority,
     watch_grpc,
@@ -16,7 +14,7 @@ use tonic::body::Body;
 use super::http::{blames_caller, prepare};
 use super::{Prepared, Protocol};
 use crate::dependency::Settings;
-use crate::{BoxError, Cause, Classify, Error, Replay, Report, WrapError};
+use crate::{BoxError, Cause, Classify, Error, Outcome, Replay, Report, WrapError};
 
 impl<ReqBody, ResBody, E> Protocol<Request<ReqBody>, Response<ResBody>, E> for Grpc
 where
@@ -61,11 +59,8 @@ where
         result: Result<Response<ResBody>, E>,
         limit: &TimeLimit,
         body_deadline: Option<Time>,
-        verdict: &mut Verdict,
-    ) -> Result<Response<Body>, Error> {
-        let (result, outcome) = judge_grpc(self, result.map_err(Error::new), *limit, body_deadline);
-        *verdict = outcome.into();
-        result
+    ) -> (Result<Response<Body>, Error>, Outcome) {
+        judge_grpc(self, result.map_err(Error::new), *limit, body_deadline)
     }
 
     fn status(&self, result: &Result<Response<Body>, Error>) -> Option<Cause> {

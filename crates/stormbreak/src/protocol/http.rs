@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use stormbreak_core::internal::{
-    BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit, Verdict, nanos,
+    BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit, nanos,
 };
 use stormbreak_http::internal::{
     HttpRequest, HttpResponse, Resend, SavedRequest, Signals, Upload, judge_http, stamp,
@@ -12,7 +12,7 @@ use stormbreak_idempotency::CarriesKey;
 
 use super::{Prepared, Protocol};
 use crate::dependency::Settings;
-use crate::{BoxError, Cause, Classify, Error, Replay, Report, WrapError};
+use crate::{BoxError, Cause, Classify, Error, Outcome, Replay, Report, WrapError};
 
 /// Takes the request's own timeout and retry number out of its headers, and gives it an idempotency
 /// key if it `needs_key`.
@@ -87,11 +87,10 @@ where
         result: Result<Res, E>,
         _limit: &TimeLimit,
         body_deadline: Option<Time>,
-        verdict: &mut Verdict,
-    ) -> Result<Res, Error> {
+    ) -> (Result<Res, Error>, Outcome) {
         let result = result.map_err(Error::new);
-        judge_http(self, &result, body_deadline.is_none(), verdict);
-        result
+        let outcome = judge_http(self, &result, body_deadline.is_none());
+        (result, outcome)
     }
 
     fn status(&self, result: &Result<Res, Error>) -> Option<Cause> {

@@ -8,12 +8,10 @@ mod http;
 
 use std::time::Duration;
 
-use stormbreak_core::internal::{
-    BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit, Verdict,
-};
+use stormbreak_core::internal::{BodyTerms, Health, Inherited, RequestOptions, Time, TimeLimit};
 
 use crate::dependency::Settings;
-use crate::{Cause, ErrorMode, Replay, Report};
+use crate::{Cause, ErrorMode, Outcome, Replay, Report};
 pub use generic::Generic;
 
 /// A failure as the preset carries it, before it becomes the protocol's own error.
@@ -68,16 +66,15 @@ pub trait Protocol<Req, Res, E>: Clone {
     ) {
     }
 
-    /// Corrects `verdict`, which says "success", for an attempt that had `limit`. A protocol puts
-    /// `body_deadline` on the response either here or in [`finish`](Self::finish), which is given it again.
-    /// A long stream has none.
+    /// Classifies an attempt that had `limit`. A protocol puts `body_deadline` on the response either
+    /// here or in [`finish`](Self::finish), which is given it again. A long stream has none.
+    #[expect(clippy::type_complexity)]
     fn judge(
         &self,
         result: Result<Res, E>,
         limit: &TimeLimit,
         body_deadline: Option<Time>,
-        verdict: &mut Verdict,
-    ) -> Result<Self::Judged, Failure<Self, Req, Res, E>>;
+    ) -> (Result<Self::Judged, Failure<Self, Req, Res, E>>, Outcome);
 
     /// The status of a response, if the protocol has statuses.
     fn status(&self, _result: &Result<Self::Judged, Failure<Self, Req, Res, E>>) -> Option<Cause> {

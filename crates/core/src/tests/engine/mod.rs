@@ -238,9 +238,8 @@ fn finish(
     now: u64,
 ) -> Then {
     Pin::new(&mut attempt).frame_mut().heard.own_call = heard;
-    let mut end = attempt.end(verdict.into());
-    let ending = Ending { is_error: true, status: None, is_hedged };
-    match call.finish(&Plain, Pin::new(&mut attempt), &mut end, ending, &mut None, || at(now)) {
+    let ending = Ending { verdict: verdict.into(), is_error: true, status: None, is_hedged };
+    match call.finish(&Plain, Pin::new(&mut attempt), ending, &mut None, || at(now)) {
         Next::Done(report) => Then::Done(report.attempts(), report.stop()),
         Next::RetryAt(time, ()) => Then::RetryAt(time),
         Next::AwaitOther => Then::AwaitOther,
