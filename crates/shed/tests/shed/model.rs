@@ -161,9 +161,11 @@ impl Server {
         }
     }
 
-    async fn serve(self: Arc<Self>, job: Job) {
+    /// Returns the seconds of work that were rounded off.
+    async fn serve(self: Arc<Self>, job: Job) -> f64 {
         if !job.needs_worker {
-            return sleep(Duration::from_secs_f64(job.work)).await;
+            sleep(Duration::from_secs_f64(job.work)).await;
+            return 0.0;
         }
         if self.setup.time_sharing {
             let (done, finished) = oneshot::channel();
@@ -173,7 +175,8 @@ impl Server {
                 let position = sharing.finishing.partition_point(|(other, _)| *other > at);
                 sharing.finishing.insert(position, (at, done));
             }
-            return finished.await.unwrap();
+            finished.await.unwrap();
+            return 0.0;
         }
         let cancels = self.setup.cancels;
         let work = async move {
@@ -181,7 +184,9 @@ impl Server {
             let _worker = self.workers.acquire().await;
             let seconds = job.work * self.slowdown(self.inside.load(Ordering::Relaxed));
             // Timers round up to a millisecond, so round here to keep the mean right.
-            sleep(Duration::from_millis((seconds * 1e3).round() as u64)).await;
+            let rounded = Duration::from_millis((seconds * 1e3).round() as u64);
+            sleep(rounded).await;
+            seconds - rounded.as_secs_f64()
         };
         if cancels { work.await } else { tokio::spawn(work).await.unwrap() }
     }
@@ -199,20 +204,24 @@ impl Server {
             let work = self.clone().serve(job.clone());
             let Job { then_waits, status, .. } = job;
             async move {
-                work.await;
+                let rounded_off = work.await;
                 if then_waits > 0.0 {
                     sleep(Duration::from_secs_f64(then_waits)).await;
                 }
-                Ok::<_, Infallible>(Response::builder().status(status).body(()).unwrap())
+                Ok::<_, Infallible>(Response::builder().status(status).body(rounded_off).unwrap())
             }
         });
+        let began = Instant::now();
         let response = timeout(patience, async {
             match layer {
                 Some(layer) => hop.scope(layer.layer(handler).oneshot(request)).await,
                 None => handler.oneshot(request).await,
             }
         });
-        response.await.is_ok_and(|response| response.unwrap().status() == 200)
+        let Ok(Ok(response)) = response.await else { return false };
+        // An overloaded server starts each job just before its deadline, so rounding must not save one.
+        let allowed = (patience.as_secs_f64() * 1e3).ceil() / 1e3 + 1e-9;
+        response.status() == 200 && began.elapsed().as_secs_f64() + response.body() <= allowed
     }
 
     async fn answer(self: Arc<Self>, job: Job, sent: f64) -> Answer {
