@@ -114,6 +114,9 @@ impl Control {
         if let Some(line) = ticket.common_line {
             self.common.follow(now, line, latency, Ending::Neutral);
         }
+        if ending == Ending::Answered {
+            gate.width.record(route.detector.order.overtaken(ticket.line));
+        }
         route.detector.follow(now, ticket.line, latency, ending);
         let through = ticket.through.filter(|through| through.0 == id);
         let sample = through.and_then(|through| through.1);
@@ -148,15 +151,14 @@ impl Control {
         let route = self.routes.get(ticket.route);
         let own = route.detector.observe(now, ticket.line, request);
         let common = ticket.common_line.and_then(|line| self.common.observe(now, line, request));
-        // A route with little traffic takes longer to show that it is in the same queue.
-        let is_suspect = route.detector.has_slowed() && route.detector.cleared(now).is_none();
         let shared = self.gates.iter_mut().find(|(_, gate)| {
-            let is_outage = gate.limit.unproven_cause() == Some(Cause::Outage);
-            let is_due = if is_outage {
-                route.detector.is_losing()
-            } else {
-                own.is_some() || is_suspect && gate.limit.is_on_trial()
-            };
+            if gate.limit.is_buried() || gate.limit.unproven_cause() == Some(Cause::Outage) {
+                return route.detector.is_down(now);
+            }
+            // A route that was filling the gate's queue would be slowing the gate's requests. One with
+            // little traffic takes longer to give a sign of its own.
+            let is_due = own.or(common).is_some() && gate.limit.is_crowded()
+                || gate.limit.is_on_trial() && route.detector.is_delayed_by(now, gate.delay);
             is_due && route.detector.can_share(now, gate.delay, gate.limit.long())
         });
         if let Some(gate) = shared {
@@ -168,15 +170,16 @@ impl Control {
 
     /// Limits the route that gave `sign`, and those that have slowed down as much.
     fn limit(&mut self, now: Time, sign: Sign, source: Option<Route>) {
-        let delay = source.map_or(&self.common, |id| &self.routes.get(id).detector).delay(now);
+        let detector = source.map_or(&self.common, |id| &self.routes.get(id).detector);
+        let (delay, width) = (detector.delay(now), detector.width);
         let is_widespread = self.in_flight_on(|_, route| route.is_rare()) >= ENOUGH as usize;
         let joins = |id, route: &RouteState| {
             let detector = &route.detector;
             let shares = if sign.cause == Cause::Outage {
-                detector.is_losing() || is_widespread && route.is_rare()
+                detector.is_down(now) || is_widespread && route.is_rare()
             } else {
-                let has_slowed = detector.has_slowed() && detector.can_share(now, delay, sign.long);
-                (has_slowed || is_widespread && route.is_rare()) && detector.cleared(now).is_none()
+                detector.is_delayed_by(now, delay) && detector.can_share(now, delay, sign.long)
+                    || is_widespread && route.is_rare() && detector.cleared(now).is_none()
             };
             source == Some(id) || shares && route.gate.is_none()
         };
@@ -203,7 +206,7 @@ impl Control {
             },
             None => sign,
         };
-        let mut gate = Gate::new(now, in_flight, sign, delay);
+        let mut gate = Gate::new(now, in_flight, sign, delay, width);
         (gate.is_widespread, gate.cpu_bound) = (is_widespread, cpu_time.is_some());
         self.gates.insert(self.last_gate, gate);
     }
@@ -218,7 +221,7 @@ fn join(route: &mut RouteState, (&id, gate): (&u64, &mut Gate)) {
     route.gate = Some(id);
     gate.places.add(route.detector.in_flight);
     if route.detector.in_flight > 0 && !route.is_rare() {
-        gate.limit.sample_again();
+        gate.limit.try_afresh();
     }
 }
 

@@ -8,6 +8,7 @@ use stormbreak_core::internal::{Pace, Time};
 use crate::message::Ending;
 use crate::order::{Line, Order};
 use crate::usual::{JITTER, Usual};
+use crate::width::Width;
 use crate::{CLEARLY, ENOUGH, FEW, LONG, MOST, SLOW, smooth};
 
 /// An outage is the loss of this share of the requests, for some times the callers' patience.
@@ -36,10 +37,9 @@ pub(crate) struct Sign {
     /// The latency that is too long, and the one with no queue, unless the work may have become slower.
     pub(crate) long: f64,
     pub(crate) usual: Option<f64>,
-    /// The requests that were in flight when all was calm.
-    pub(crate) least: usize,
     /// The server shares its time among all requests, and so answers them in any order.
     pub(crate) is_time_shared: bool,
+    pub(crate) is_keyed: bool,
 }
 
 /// A request that has ended.
@@ -58,6 +58,7 @@ pub(crate) struct Detector {
     pub(crate) in_flight: usize,
     pub(crate) order: Order,
     pub(crate) usual: Usual,
+    pub(crate) width: Width,
     /// A moving average of the latency, which is zero before the first answer.
     pub(crate) recent: f64,
     /// How fast requests start, and are answered.
@@ -70,9 +71,13 @@ pub(crate) struct Detector {
     is_growing: bool,
     /// How long callers have been seen to wait before they give up.
     gave_up: Option<f64>,
+    /// The latency when requests last came at their usual pace.
+    before_surge: f64,
     slow_share: f64,
     lost_share: f64,
     failing_since: Option<Time>,
+    /// When an answer last came with time to spare.
+    last_quick: Option<Time>,
     /// Until this time, a test that had this cause has shown that there is no queue.
     cleared: Option<(Time, Cause)>,
 }
@@ -86,17 +91,26 @@ impl Detector {
 
     /// Whether it can be in a queue that adds `delay`, and could take less than `long`.
     pub(crate) fn can_share(&self, now: Time, delay: f64, long: f64) -> bool {
-        let (own, chance) = (self.delay(now), self.usual.latency + JITTER);
+        let (own, chance) = (self.delay(now), self.usual.chance());
         let is_alike = own < 2.0 * (delay + chance) && delay < 3.0 * (own + chance);
-        is_alike && self.usual.known() < Some(long) && !self.order.is_split()
+        is_alike && self.usual.latency < long && !self.order.is_split()
     }
 
-    pub(crate) fn has_slowed(&self) -> bool {
+    /// Whether it is delayed by about as much as `delay`, which is more than chance explains.
+    pub(crate) fn is_delayed_by(&self, now: Time, delay: f64) -> bool {
+        let own = self.delay(now);
+        let is_alike = own.min(delay) > self.usual.chance() && (0.4..2.0).contains(&(own / delay));
+        is_alike && self.has_slowed() && self.cleared(now).is_none()
+    }
+
+    fn has_slowed(&self) -> bool {
         self.usual.has_slowed() || self.is_growing
     }
 
-    pub(crate) fn is_losing(&self) -> bool {
-        self.lost_share > MOST
+    /// Most of its requests are lost, and none has lately been quick. A limit has nothing to spoil.
+    pub(crate) fn is_down(&self, now: Time) -> bool {
+        let quiet = self.last_quick.map_or(f64::MAX, |last| now.since(last) as f64);
+        self.lost_share > MOST && self.gave_up.is_some_and(|patience| quiet > patience)
     }
 
     /// The cause of a recent test that was needless.
@@ -135,7 +149,8 @@ impl Detector {
         self.recent += weight.clamp(f64::from(FEW).recip(), 1.0) * (latency - self.recent);
         self.progress = Some(now);
         self.pace.record(now);
-        let others_are_slow = self.usual.is_slow(self.recent) || self.is_losing();
+        self.width.record(self.order.overtaken(line));
+        let others_are_slow = self.usual.is_slow(self.recent) || self.lost_share > MOST;
         self.order.answer(line, self.usual.is_slow(latency), others_are_slow)
     }
 
@@ -170,7 +185,9 @@ impl Detector {
         let (latency, is_slow) = (it.latency, self.usual.is_slow(it.latency));
         self.gave_up = self.gave_up.filter(|&gave_up| latency < SLOW * gave_up);
         let patience = self.gave_up.map_or(it.allowed, |gave_up| gave_up.min(it.allowed));
-        self.failing_since = self.failing_since.filter(|_| is_slow && latency > patience / 4.0);
+        if !is_slow || latency < patience / 2.0 {
+            (self.failing_since, self.last_quick) = (None, Some(now));
+        }
         self.lost_share -= self.lost_share / f64::from(2 * ENOUGH);
         self.slow_share += (f64::from(is_slow) - self.slow_share) / f64::from(ENOUGH);
 
@@ -188,7 +205,14 @@ impl Detector {
             && latency > 2.0 * self.usual.latency + JITTER;
         // A runtime reads requests in batches, so a queue for the CPU shows no steady growth.
         let is_flood = is_flood || it.allowed == 0.0 && ended >= FEW.into();
-        let is_time_shared = has_surged && self.slow_share > MOST && self.order.is_mixed();
+        // A surge does not explain latency that was high before it.
+        if self.demand.recent(now) * self.usual.spacing < CLEARLY {
+            self.before_surge = self.recent;
+        }
+        let is_time_shared = self.recent > SLOW * self.before_surge
+            && has_surged
+            && self.slow_share > MOST
+            && self.order.is_mixed();
         let pace = match (has_grown || is_flood, is_time_shared) {
             (true, _) => ended / latency,
             (false, true) => self.pace.recent(now),
@@ -205,11 +229,13 @@ impl Detector {
             (has_grown && is_affordable && self.order.is_strict()).then_some(Cause::Growth)?
         };
         let has_time = it.allowed == 0.0 || long < MOST * patience.max(LONG / 2.0);
-        let least = (usual.unwrap_or(0.0) / self.usual.spacing) as usize;
         // Unless more are answered than used to come, the queue comes from slower work.
         let usual = usual.filter(|_| has_surged || pace * self.usual.spacing > CLEARLY);
-        let sign = Sign { cause, wait, patience, long, usual, least, is_time_shared };
-        (wait > long && has_time && self.cleared(now).is_none()).then_some(sign)
+        let sign =
+            Sign { cause, wait, patience, long, usual, is_time_shared, is_keyed: it.is_keyed };
+        // Unless the server shares its time, most of those in flight must be waiting.
+        let is_line = || is_time_shared || it.allowed == 0.0 || in_flight > 2.0 * self.width.most();
+        (wait > long && has_time && self.cleared(now).is_none() && is_line()).then_some(sign)
     }
 
     /// Whether the line has become longer and slower since an answer last came out of turn.
@@ -244,8 +270,8 @@ impl Detector {
             patience,
             long,
             usual: None,
-            least: 0,
             is_time_shared: false,
+            is_keyed: false,
         })
     }
 

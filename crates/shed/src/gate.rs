@@ -10,13 +10,16 @@ use crate::message::Ending;
 use crate::places::Places;
 use crate::queue::{Queue, Waiter};
 use crate::routes::RouteState;
-use crate::{CLEARLY, ENOUGH, FEW, LONG, MILLISECOND, SECOND, ShedReason, smooth};
+use crate::width::Width;
+use crate::{ENOUGH, FEW, LONG, MILLISECOND, SECOND, SLOW, ShedReason, smooth};
 
 /// While shedding, a request waits this long, or for a few answers if that is longer. A shorter
 /// queue would refuse sooner, and would run empty by chance more often.
 pub(crate) const SHORT_WAIT: u64 = 125 * MILLISECOND;
 /// The limit is lifted once nothing has had to wait for this long.
 const UNUSED: u64 = 2 * SECOND;
+/// The share of the callers' time that is kept as a margin while few requests are lost.
+const LEAST_MARGIN: f64 = 0.1;
 
 /// Three quarters of a request's time.
 pub(crate) fn most_of(time: u64) -> u64 {
@@ -31,6 +34,7 @@ pub(crate) struct Leave(pub(crate) Option<Cause>);
 pub(crate) struct Gate {
     pub(crate) limit: Limit,
     pub(crate) places: Places,
+    pub(crate) width: Width,
     pub(crate) queue: Queue,
     pub(crate) losses: Losses,
     sign: Sign,
@@ -47,10 +51,11 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub(crate) fn new(now: Time, in_flight: usize, sign: Sign, delay: f64) -> Self {
+    pub(crate) fn new(now: Time, in_flight: usize, sign: Sign, delay: f64, width: Width) -> Self {
         Self {
             limit: Limit::new(now, in_flight, sign),
             places: Places::new(now, in_flight),
+            width,
             queue: Queue::default(),
             losses: Losses::default(),
             sign,
@@ -91,6 +96,9 @@ impl Gate {
     pub(crate) fn end(&mut self, now: Time, started: Time, end: End, sample: Option<u32>) {
         self.limit.end(now, self.places.taken(), end, sample);
         self.places.end(now, started, end.ending == Ending::Answered);
+        if end.ending == Ending::Answered {
+            self.delay = smooth(self.delay, end.latency - end.usual).max(0.0);
+        }
     }
 
     /// Whether a request that ran for `latency` shows that its route is not in the queue.
@@ -104,29 +112,32 @@ impl Gate {
         // Requests that leave one queue together have waited for about as long.
         let (usual, long) = (route.detector.usual.latency, self.limit.long());
         let (own, chance) = (latency - usual, usual / 2.0 + long / f64::from(ENOUGH));
-        let is_slower = |delay: f64| own > (CLEARLY * delay + chance).max(long / 3.0);
+        let is_slower = |delay: f64| own > (SLOW * delay + chance).max(long / 3.0);
         let is_unlike = |delay: f64| is_slower(delay) || own + chance < delay / 3.0;
         // One that ran out of time would have taken longer still.
         if ending != Ending::Answered && !(ending == Ending::Late && is_slower(self.delay)) {
             return None;
         }
         let (last_route, last_delay) = self.last_answer;
-        if last_route != id && self.limit.is_steady() {
-            let is_unlike = is_unlike(last_delay) && is_unlike(self.delay);
-            route.unlike =
-                if is_unlike { route.unlike + 1 } else { route.unlike.saturating_sub(2) };
+        // A change of the limit can make a request seem slower than the others, but not quicker.
+        let is_settled = self.limit.is_steady() || own < self.delay && !self.limit.is_on_trial();
+        if last_route != id && is_settled {
+            if is_unlike(last_delay) && is_unlike(self.delay) {
+                route.unlike += 1;
+            } else if own > chance || last_delay > 3.0 * chance {
+                // Requests that nothing has delayed are alike, whether or not they share a queue.
+                route.unlike = route.unlike.saturating_sub(2);
+            }
         }
         if ending == Ending::Answered {
-            (self.delay, self.last_answer) = (smooth(self.delay, own).max(0.0), (id, own));
+            self.last_answer = (id, own);
         }
         if self.sign.is_time_shared || !self.limit.leaves_queue(usual) {
             route.detector.order.forget_passing();
         }
-        // Of two routes that are unlike, the slower is the likelier to be outside a short queue.
-        let needed = if own > self.delay { 3 * FEW / 4 } else { ENOUGH };
         let is_main = 2 * route.detector.in_flight > self.places.taken() && latency < long;
         let split = route.detector.order.is_split().then_some(Leave(Some(Cause::Growth)));
-        split.or((route.unlike >= needed && !is_main).then_some(Leave(None)))
+        split.or((route.unlike >= FEW && !is_main).then_some(Leave(None)))
     }
 
     /// Makes the changes that follow from the requests that have ended, and from the passing of time.
@@ -143,6 +154,11 @@ impl Gate {
             self.last_wait = now;
         }
         self.places.review(now, 2.0 * self.limit.long().max(LONG));
+        // With a key, all room to spare would go to the caller that floods, and delay the others.
+        let Sign { is_time_shared, is_keyed, cause, .. } = self.sign;
+        if !is_time_shared && !is_keyed && !self.cpu_bound && cause != Cause::Outage {
+            self.limit.keep_above(self.width.least(), is_overloaded);
+        }
         if !self.limit.review(now, self.places.taken(), is_overloaded || self.cpu_bound) {
             return Some(Leave(self.limit.unproven_cause().or(Some(Cause::Growth))));
         }
@@ -157,10 +173,11 @@ impl Gate {
             if !has_many_waiting {
                 return now.minus(patience).plus(self.limit.latency() as u64);
             }
-            // A wider margin would waste less work, and pass over more requests that were in time.
-            // With time sharing, a long request is slowed the most, so it needs the whole margin.
-            let most = if self.sign.is_time_shared { patience } else { patience / 6 };
-            let needs = self.limit.needs(most as f64);
+            // A wider margin wastes less work, and passes over more requests that were in time. That costs
+            // little once many are lost anyway. With time sharing, a long request is slowed the most.
+            let share = if self.sign.is_time_shared { 1.0 } else { self.losses.share() };
+            let most = patience as f64 * (SLOW * share * share).max(LEAST_MARGIN);
+            let needs = self.limit.needs(most);
             let wait = patience.saturating_sub(needs as u64);
             now.minus(if self.losses.is_shedding() { wait.min(SHORT_WAIT) } else { wait })
         })

@@ -107,6 +107,7 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 mod usual;
+mod width;
 
 pub use event::{ShedEvent, ShedReason};
 pub use future::ResponseFuture;

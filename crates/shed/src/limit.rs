@@ -12,12 +12,16 @@ use crate::{CLEARLY, ENOUGH, FEW, LONG, SLOW, smooth};
 /// A trial aims at this share of the latency that is too long. Less is easier to judge, and costs more
 /// if there is no queue.
 const AIM: f64 = 0.4;
+/// A limit that is too low for the requests that the server is seen to work on is raised this far above them.
+const ROOM: f64 = 1.2;
 /// Few requests take this many deviations longer than the others.
 const MARGIN: f64 = 6.0;
 
 #[derive(Debug)]
 pub(crate) struct Limit {
     value: usize,
+    /// The lowest value that leaves room for the requests that the server is seen to work on.
+    least: f64,
     trial: Option<Trial>,
     search: Search,
     sample: Sample,
@@ -53,6 +57,7 @@ impl Limit {
     pub(crate) fn new(now: Time, in_flight: usize, sign: Sign) -> Self {
         let mut limit = Self {
             value: in_flight,
+            least: 0.0,
             trial: None,
             search: Search::new(1.0, None),
             sample: Sample::default(),
@@ -67,7 +72,6 @@ impl Limit {
         };
         limit.fit(sign.patience);
         limit.begin_trial(sign.wait, sign.usual, sign.cause != Cause::Growth);
-        limit.value = limit.value.max(sign.least.min(in_flight / 2));
         limit
     }
 
@@ -92,7 +96,8 @@ impl Limit {
 
     /// Whether the limit leaves a queue for requests that usually take `usual`.
     pub(crate) fn leaves_queue(&self, usual: f64) -> bool {
-        self.latency().min(self.recent) > (3.0 * usual).max(self.long / 3.0)
+        let least = (3.0 * usual).max(self.long / 3.0);
+        self.earlier == 0 && self.latency().min(self.recent) > least
     }
 
     pub(crate) fn long(&self) -> f64 {
@@ -108,6 +113,16 @@ impl Limit {
         self.trial.is_none() && !self.search.is_raising() && self.earlier == 0
     }
 
+    /// Whether requests take longer than the limit explains.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.is_on_trial() || self.recent > CLEARLY * self.latency()
+    }
+
+    /// Nothing is being answered, and a queue is the likely reason.
+    pub(crate) fn is_buried(&self) -> bool {
+        self.trial.is_some_and(|trial| trial.is_likely) && self.lost >= ENOUGH
+    }
+
     pub(crate) fn is_on_trial(&self) -> bool {
         self.trial.is_some()
     }
@@ -117,9 +132,29 @@ impl Limit {
         self.long = self.long.min(patience.max(LONG / f64::from(FEW)) / 2.0);
     }
 
-    /// More requests have come under the limit, so the sample no longer shows what it does.
-    pub(crate) fn sample_again(&mut self) {
-        self.sample.start_over();
+    /// Leaves room for the `width` requests that the server is seen to work on at once. Too low a limit
+    /// costs answers and too high a one only time, so there is more room until it `is_overloaded`.
+    pub(crate) fn keep_above(&mut self, width: f64, is_overloaded: bool) {
+        // Requests can overtake a real queue too, as cache hits do, so what a test shows counts for more.
+        let is_full = is_overloaded && self.search.has_found_queue() && !self.is_on_trial();
+        let room = if is_overloaded || self.is_on_trial() { ROOM } else { SLOW };
+        self.least = if is_full || self.lost >= ENOUGH { 0.0 } else { room * width };
+        if self.least > ROOM * self.value as f64 {
+            let earlier = self.earlier;
+            self.set(self.least);
+            self.earlier = self.earlier.max(earlier);
+            self.search.start_reading();
+        }
+    }
+
+    /// More requests have come under the limit, so what it has shown so far may have been their doing.
+    pub(crate) fn try_afresh(&mut self) {
+        // The first to start from now on may wait behind the newcomers, which can be slow ones.
+        self.sample.start_after(self.value);
+        if let Some(trial) = &mut self.trial {
+            trial.is_likely |= self.cause != Some(Cause::Growth);
+            trial.is_last_chance = false;
+        }
     }
 
     /// Notes the start of a request beside `in_flight` others. Returns the sample that it is in.
@@ -238,10 +273,6 @@ impl Limit {
         true
     }
 
-    fn is_buried(&self) -> bool {
-        self.trial.is_some_and(|trial| trial.is_likely) && self.lost >= ENOUGH
-    }
-
     fn quick(&self) -> f64 {
         self.trial.map_or(self.long, |trial| self.long.min(trial.before) / CLEARLY)
     }
@@ -256,7 +287,7 @@ impl Limit {
 
     /// The second place keeps a server that has a single worker busy between requests.
     fn set(&mut self, value: f64) {
-        let value = (value.round() as usize).max(2);
+        let value = (value.max(self.least).round() as usize).max(2);
         self.earlier = if value == self.value { 0 } else { self.value };
         self.value = value;
         self.sample.start_over();

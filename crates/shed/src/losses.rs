@@ -38,6 +38,11 @@ impl Losses {
         self.shedding.is_some()
     }
 
+    /// The share of the requests that have lately been lost.
+    pub(crate) fn share(&self) -> f64 {
+        self.share
+    }
+
     pub(crate) fn is_overloaded(&self) -> bool {
         self.share > SOME
     }

@@ -40,6 +40,11 @@ impl Order {
         self.ended.saturating_sub(line.ended) as f64
     }
 
+    /// How many of the requests that were ahead of one are certainly still running.
+    pub(crate) fn overtaken(&self, line: Line) -> f64 {
+        (line.ahead as f64 - self.ended_since(line)).max(0.0)
+    }
+
     /// Notes a request that ended with no answer.
     pub(crate) fn leave(&mut self) {
         self.score = self.score.max((self.score + FADE).min(0.0));

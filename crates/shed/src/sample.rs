@@ -8,6 +8,8 @@ use crate::{ENOUGH, FEW, MOST};
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Sample {
     id: u32,
+    /// The requests that are to start before it begins.
+    skipped: usize,
     /// Its requests, those among them that turned out to say nothing, and the quick ones.
     started: u32,
     left_out: u32,
@@ -20,12 +22,22 @@ impl Sample {
         *self = Self { id: self.id.wrapping_add(1), ..Self::default() };
     }
 
+    /// Starts over once this many more `requests` have started.
+    pub(crate) fn start_after(&mut self, requests: usize) {
+        self.start_over();
+        self.skipped = requests;
+    }
+
     pub(crate) fn has_begun(&self) -> bool {
         self.started > 0
     }
 
     /// Takes a request that starts now, if more are needed under this `limit`. Returns the sample's id.
     pub(crate) fn start(&mut self, now: Time, limit: usize) -> Option<u32> {
+        if self.skipped > 0 {
+            self.skipped -= 1;
+            return None;
+        }
         let wanted = limit.clamp(FEW as usize / 2, ENOUGH as usize);
         self.last_start.is_none().then(|| {
             self.started += 1;

@@ -36,6 +36,7 @@ impl Tally {
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
+    Begin,
     Cut {
         from: f64,
     },
@@ -66,8 +67,7 @@ pub(crate) struct Search {
 impl Search {
     pub(crate) fn new(pace: f64, usual: Option<f64>) -> Self {
         let capacity = Tally { answers: ENOUGH.into(), time: f64::from(ENOUGH) / pace };
-        let step = Step::Hold { rest: 0, pace };
-        Self { step, reading: Tally::default(), capacity, usual, knee: None, rest: 0 }
+        Self { step: Step::Begin, reading: Tally::default(), capacity, usual, knee: None, rest: 0 }
     }
 
     pub(crate) fn pace(&self) -> f64 {
@@ -81,6 +81,14 @@ impl Search {
     /// A raise has gained nothing, so the server is full.
     pub(crate) fn has_found_queue(&self) -> bool {
         self.rest > 0
+    }
+
+    /// Drops the reading so far, because something else has changed the limit.
+    pub(crate) fn start_reading(&mut self) {
+        self.reading = Tally::default();
+        if matches!(self.step, Step::Cut { .. } | Step::Hold { .. }) {
+            self.hold(0.0);
+        }
     }
 
     /// Counts a `time` in which the limit was full, and its `answers`.
@@ -99,11 +107,22 @@ impl Search {
     pub(crate) fn next(&mut self, limit: f64, spread: f64, is_overloaded: bool) -> Option<f64> {
         let Tally { answers, time } = self.reading;
         let missing = time * self.pace() - answers;
+        // A change that only just counts may be chance, so it is read for longer.
+        let change = (self.reading.pace() / self.pace()).max(self.pace() / self.reading.pace());
+        let is_close = matches!(self.step, Step::Cut { .. } | Step::Raise { .. })
+            && (CLEARLY..SLOW).contains(&change);
+        let length = if is_close { 2.5 } else { 1.0 };
         let is_complete = answers.max(2.0 * missing) >= READING.max(limit)
-            && time > LONG * (spread * spread).max(0.5)
+            && time > length * LONG * (spread * spread).max(0.5)
             || answers >= ENOUGH.into() && time > 4.0 * LONG;
         let reading = is_complete.then(|| std::mem::take(&mut self.reading))?;
         let gain = reading.pace() / self.pace();
+        if matches!(self.step, Step::Begin) {
+            // The pace before the limit was only a guess. If it has fallen far, so has the limit.
+            self.capacity = reading;
+            self.step = Step::Raise { from: limit };
+            return Some(limit * gain.recip().clamp(2.0, FEWEST));
+        }
         match self.step {
             // A limit that is a little too low must not lower the pace that the next has to keep.
             Step::Cut { .. } if gain < 1.0 => {}
@@ -149,7 +168,7 @@ impl Search {
                 self.hold(self.enough())
             }
             Step::Cut { .. } if is_overloaded => self.hold(self.enough().min(CLEARLY * limit)),
-            Step::Cut { .. } => self.hold(limit),
+            Step::Cut { .. } | Step::Begin => self.hold(limit),
         })
     }
 

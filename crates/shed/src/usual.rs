@@ -31,6 +31,11 @@ impl Usual {
             .then_some(self.latency)
     }
 
+    /// How far chance takes a latency from the mean.
+    pub(crate) fn chance(&self) -> f64 {
+        self.deviation + JITTER
+    }
+
     pub(crate) fn is_slow(&self, latency: f64) -> bool {
         latency > SLOW * self.latency + JITTER
     }

@@ -23,6 +23,15 @@ fn with_no_layer_the_modelled_server_serves_nothing_in_time() {
 }
 
 #[test]
+fn a_modelled_server_that_drops_abandoned_work_serves_its_capacity_and_no_more() {
+    let setup = Setup { workers: 1, cancels: true, deadline: 0.5, ..Setup::default() };
+    let answers = run(setup, false, |_| 1000.0, random_work(0.004)).between(2.0, 18.0);
+    // Exponential work has no memory, so giving up on a job neither wastes time nor saves any.
+    let share = answers.successes() / (250.0 * 16.0);
+    assert!((0.95..1.05).contains(&share), "{share}");
+}
+
+#[test]
 fn at_four_times_capacity_from_a_cold_start_answers_are_quick_and_critical_ones_succeed() {
     for seed in 0..5 {
         let setup = Setup { seconds: 13.0, seed, ..Setup::default() };
@@ -122,6 +131,42 @@ fn fast_and_slow_requests_that_share_workers_keep_them_busy() {
             false => Job::queued(0.004),
         };
         assert_goodput(&run(setup, true, |_| 800.0, job), setup, 12.0, 0.9);
+    }
+}
+
+#[test]
+fn a_slow_route_that_shows_the_queue_late_does_not_spoil_the_trial() {
+    for seed in 0..12 {
+        let setup = Setup { workers: 5, seconds: 20.0, seed, ..Setup::default() };
+        let job = |_, random: &mut Random| match random.random_bool(0.1) {
+            true => Job::queued(0.3).at("/report"),
+            false => Job::queued(0.02),
+        };
+        let answers = run(setup, true, |time| if time < 2.0 { 50.0 } else { 312.0 }, job);
+        assert_goodput(&answers, setup, 10.0, 0.93);
+    }
+}
+
+#[test]
+fn cache_hits_that_begin_during_an_overload_do_not_raise_the_limit() {
+    for seed in 0..3 {
+        let setup = Setup { workers: 5, deadline: 1.0, seconds: 30.0, seed, ..Setup::default() };
+        let job = |time, random: &mut Random| match time > 12.0 && random.random_bool(0.2) {
+            true => Job::unqueued(0.001),
+            false => random_work(0.02)(time, random),
+        };
+        let answers = run(setup, true, |time| if time < 5.0 { 125.0 } else { 625.0 }, job);
+        assert_goodput(&answers, setup, 15.0, 0.93);
+    }
+}
+
+#[test]
+fn a_server_that_shares_its_time_is_protected_from_a_load_that_rises_gradually() {
+    for (seed, slope) in (0..).zip([0.1, 0.33]) {
+        let setup = Setup { workers: 4, time_sharing: true, seconds: 30.0, ..Setup::default() };
+        let setup = Setup { seed, ..setup };
+        let rate = |time: f64| 200.0 * (0.5 + (time - 4.0).max(0.0) * slope).min(3.0);
+        assert_goodput(&run(setup, true, rate, random_work(0.02)), setup, 20.0, 0.9);
     }
 }
 

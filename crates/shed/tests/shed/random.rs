@@ -160,22 +160,39 @@ fn draw(seed: u64) -> (Setup, Vec<Source>) {
     (setup, sources.collect())
 }
 
+/// The successes with the layer, as a share of those without it.
+fn share_kept(seed: u64) -> f64 {
+    let (setup, sources) = draw(seed);
+    let callers: Vec<_> = sources.iter().map(|source| source.caller()).collect();
+    let [with, without] = [true, false].map(|shed| run_callers(setup, shed, &callers).successes());
+    let share = if with >= without { with.max(1.0) / without.max(1.0) } else { with / without };
+    if share < 0.95 {
+        println!("{share:.3}, {with} of {without}: {setup:.3?} {sources:.3?}");
+    }
+    share
+}
+
+#[test]
+fn workloads_that_are_easily_misread_keep_their_successes() {
+    for (seed, what) in [
+        (474, "a route with no queue slows down beside a limited one"),
+        (792, "the same, with a surge"),
+        (507, "some of a limited route's requests are in no queue"),
+        (798, "the same, and those become very slow"),
+        (3715, "a surge comes long after a slowdown"),
+        (10603, "one route is down, and another still has quick answers"),
+        (344, "latency swings on a server with workers to spare"),
+    ] {
+        let share = share_kept(seed);
+        assert!(share >= 0.95, "{share:.3} where {what}");
+    }
+}
+
 #[test]
 fn random_workloads_keep_the_successes_that_they_have_without_the_layer() {
     let count = std::env::var("SHED_WORKLOADS").map_or(50_u64, |count| count.parse().unwrap());
-    let mut shares = Vec::new();
     let first = std::env::var("SHED_FIRST").map_or(0, |seed| seed.parse().unwrap());
-    for seed in first..first + count {
-        let (setup, sources) = draw(seed);
-        let callers: Vec<_> = sources.iter().map(|source| source.caller()).collect();
-        let [with, without] =
-            [true, false].map(|shed| run_callers(setup, shed, &callers).successes());
-        let share = if with >= without { with.max(1.0) / without.max(1.0) } else { with / without };
-        if share < 0.95 {
-            println!("{share:.3}, {with} of {without}: {setup:.3?} {sources:.3?}");
-        }
-        shares.push(share);
-    }
+    let mut shares: Vec<_> = (first..first + count).map(share_kept).collect();
     shares.sort_by(f64::total_cmp);
     let below = shares.partition_point(|&share| share < 0.95);
     let gained = shares.len() - shares.partition_point(|&share| share < 1.05);
