@@ -24,6 +24,7 @@
 //! 1. **A limit must pay for itself.** When requests seem to be queueing, the layer lets fewer run at
 //!    once. If that does not make them quick, there was no queue, and the limit is lifted. Otherwise it
 //!    keeps each raise that gains answers and, while the server is overloaded, each cut that costs none.
+//!    Until a raise has found the queue, it leaves room for as many as are seen to be overtaken.
 //!    While nothing at all is answered, it lets in only a few. Waiting for a CPU counts as latency.
 //! 2. **A request is refused only if it would be late, or a more important one needs its place.** It
 //!    waits for as long as its deadline allows, so a batch is delayed but not refused. Once many
@@ -34,7 +35,7 @@
 //!    limit and a queue, and one whose delay comes to differ is let go. There are up to 16 limits.
 //!
 //! A queue is tested once it takes half a second or a quarter of the deadline, and four times the usual
-//! latency. The server counts as overloaded while over a tenth of the limited requests are lost.
+//! latency, if most requests are waiting their turn. The server counts as overloaded while over a tenth of the limited requests are lost.
 //!
 //! The queue is kept short when a third are lost, and the overload has lasted for 1.5 s. With a deadline
 //! over 2 s it must last longer, up to 16 deadlines. A request that is not critical then waits 125 ms,
