@@ -1,7 +1,6 @@
 //! Groups requests whose successes and failures say something about each other.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::slice;
 
 use foldhash::fast::{FixedState, FoldHasher};
 
@@ -10,7 +9,7 @@ const MAX_SEGMENTS: usize = 6;
 /// Room for the segments and the method, rounded up to a word.
 const PARTS: usize = 8;
 /// Stands for the hash of a segment that is an id.
-const ANY_ID: u64 = u64::MAX / 3;
+const ANY_ID: u32 = 1;
 /// A segment longer than this is taken for an id, unless it has a dot, as a gRPC service's name has.
 const MAX_NAME_LENGTH: usize = 40;
 
@@ -40,17 +39,28 @@ impl Route {
     /// The route of an HTTP request. Numbers, UUIDs and tokens in `path` are left out, so
     /// `/orders/17` and `/orders/18` are one route.
     pub fn http(host: impl Hash, method: &str, path: &str) -> Self {
-        let mut whole = method.bytes().fold(0, |hash, byte| chain(hash, byte.into()));
-        let (mut parts, mut segments) = ([0; PARTS], 0);
-        parts[PARTS - 1] = (whole >> 56) as u8;
-        let mut rest = path.as_bytes().iter();
-        while rest.len() > 0 && segments < MAX_SEGMENTS {
-            if let Some(part) = hash_segment(&mut rest) {
-                (parts[segments], whole) = ((part >> 56) as u8, chain(whole, part));
+        let (mut parts, mut whole) = ([0; PARTS], FixedState::default().build_hasher());
+        let hash_name = |name: &[u8]| hash(|hasher| hasher.write(name));
+        let mut add = |index: usize, part: u32| {
+            parts[index] = part as u8;
+            whole.write_u32(part);
+        };
+        add(PARTS - 1, hash_name(method.as_bytes()));
+        let (mut rest, mut segments) = (path.as_bytes(), 0);
+        while !rest.is_empty() && segments < MAX_SEGMENTS {
+            let (mut length, mut digits) = (0, 0);
+            while let Some(byte) = rest.get(length).filter(|byte| **byte != b'/') {
+                digits += usize::from(byte.is_ascii_digit());
+                length += 1;
+            }
+            let (segment, after) = rest.split_at(length);
+            if !segment.is_empty() {
+                add(segments, if is_id(segment, digits) { ANY_ID } else { hash_name(segment) });
                 segments += 1;
             }
+            rest = after.get(1..).unwrap_or_default();
         }
-        Self { host: hash_host(host), path: (whole >> 32) as u32, parts }
+        Self { host: hash_host(host), path: whole.finish() as u32, parts }
     }
 
     /// Every route of this one's host, taken as one.
@@ -99,28 +109,6 @@ fn hash(write: impl FnOnce(&mut FoldHasher<'_>)) -> u32 {
     let mut hasher = FixedState::default().build_hasher();
     write(&mut hasher);
     hasher.finish() as u32
-}
-
-/// Adds `word` to the hash of what came before it. Only the upper half of the result is well mixed.
-#[inline]
-fn chain(before: u64, word: u64) -> u64 {
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    (before ^ word).wrapping_mul(GOLDEN_RATIO)
-}
-
-/// Reads `path` up to and including a slash, and hashes that segment unless it is empty.
-#[inline]
-fn hash_segment(path: &mut slice::Iter<u8>) -> Option<u64> {
-    let (start, mut digits, mut hash) = (path.as_slice(), 0, 0);
-    let slash = path.position(|&byte| {
-        if byte != b'/' {
-            digits += usize::from(byte.is_ascii_digit());
-            hash = chain(hash, byte.into());
-        }
-        byte == b'/'
-    });
-    let segment = &start[..slash.unwrap_or(start.len())];
-    (!segment.is_empty()).then(|| if is_id(segment, digits) { ANY_ID } else { hash })
 }
 
 /// Numbers, UUIDs and tokens are ids. Names such as `v2`, `oauth2` and `shop.v1.Orders` are not.
