@@ -62,7 +62,9 @@ impl RedisServer {
 
     pub fn run<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
         let mut client = redis::Client::open(self.url()).unwrap();
-        redis::cmd(command[0]).arg(&command[1..]).query(&mut client).unwrap()
+        let mut send = || redis::cmd(command[0]).arg(&command[1..]).query(&mut client);
+        // Sentinel closes the connections of a server that it promotes.
+        send().or_else(|error| if error.is_io_error() { send() } else { Err(error) }).unwrap()
     }
 
     fn follow(&self, primary: &Self) {
