@@ -107,10 +107,14 @@ impl Detector {
         self.usual.has_slowed() || self.is_growing
     }
 
+    fn is_losing(&self) -> bool {
+        self.lost_share > MOST
+    }
+
     /// Most of its requests are lost, and none has lately been quick. A limit has nothing to spoil.
     pub(crate) fn is_down(&self, now: Time) -> bool {
         let quiet = self.last_quick.map_or(f64::MAX, |last| now.since(last) as f64);
-        self.lost_share > MOST && self.gave_up.is_some_and(|patience| quiet > patience)
+        self.is_losing() && self.gave_up.is_some_and(|patience| quiet > patience)
     }
 
     /// The cause of a recent test that was needless.
@@ -150,7 +154,7 @@ impl Detector {
         self.progress = Some(now);
         self.pace.record(now);
         self.width.record(self.order.overtaken(line));
-        let others_are_slow = self.usual.is_slow(self.recent) || self.lost_share > MOST;
+        let others_are_slow = self.usual.is_slow(self.recent) || self.is_losing();
         self.order.answer(line, self.usual.is_slow(latency), others_are_slow)
     }
 

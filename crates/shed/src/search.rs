@@ -107,16 +107,15 @@ impl Search {
     pub(crate) fn next(&mut self, limit: f64, spread: f64, is_overloaded: bool) -> Option<f64> {
         let Tally { answers, time } = self.reading;
         let missing = time * self.pace() - answers;
+        let gain = self.reading.pace() / self.pace();
         // A change that only just counts may be chance, so it is read for longer.
-        let change = (self.reading.pace() / self.pace()).max(self.pace() / self.reading.pace());
         let is_close = matches!(self.step, Step::Cut { .. } | Step::Raise { .. })
-            && (CLEARLY..SLOW).contains(&change);
+            && (CLEARLY..SLOW).contains(&gain.max(gain.recip()));
         let length = if is_close { 2.5 } else { 1.0 };
         let is_complete = answers.max(2.0 * missing) >= READING.max(limit)
             && time > length * LONG * (spread * spread).max(0.5)
             || answers >= ENOUGH.into() && time > 4.0 * LONG;
         let reading = is_complete.then(|| std::mem::take(&mut self.reading))?;
-        let gain = reading.pace() / self.pace();
         if matches!(self.step, Step::Begin) {
             // The pace before the limit was only a guess. If it has fallen far, so has the limit.
             self.capacity = reading;
