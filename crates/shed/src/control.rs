@@ -151,16 +151,10 @@ impl Control {
         let route = self.routes.get(ticket.route);
         let own = route.detector.observe(now, ticket.line, request);
         let common = ticket.common_line.and_then(|line| self.common.observe(now, line, request));
-        let shared = self.gates.iter_mut().find(|(_, gate)| {
-            if gate.limit.is_buried() || gate.limit.unproven_cause() == Some(Cause::Outage) {
-                return route.detector.is_down(now);
-            }
-            // A route that was filling the gate's queue would be slowing the gate's requests. One with
-            // little traffic takes longer to give a sign of its own.
-            let is_due = own.or(common).is_some() && gate.limit.is_crowded()
-                || gate.limit.is_on_trial() && route.detector.is_delayed_by(now, gate.delay);
-            is_due && route.detector.can_share(now, gate.delay, gate.limit.long())
-        });
+        // Different routes answer out of turn on any server, so a busy one must show time sharing itself.
+        let common = common.filter(|sign| !sign.is_time_shared || route.is_rare());
+        let shared = (self.gates.iter_mut())
+            .find(|(_, gate)| gate.claims(now, &route.detector, own.is_some(), common.is_some()));
         if let Some(gate) = shared {
             join(route, gate);
         } else if let Some(sign) = own.or(common).filter(|_| self.gates.len() < MAX_GATES) {
@@ -176,7 +170,7 @@ impl Control {
         let joins = |id, route: &RouteState| {
             let detector = &route.detector;
             let shares = if sign.cause == Cause::Outage {
-                detector.is_down(now) || is_widespread && route.is_rare()
+                detector.is_down(sign.last_answered) || is_widespread && route.is_rare()
             } else {
                 detector.is_delayed_by(now, delay) && detector.can_share(now, delay, sign.long)
                     || is_widespread && route.is_rare() && detector.cleared(now).is_none()

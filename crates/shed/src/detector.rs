@@ -40,6 +40,8 @@ pub(crate) struct Sign {
     /// The server shares its time among all requests, and so answers them in any order.
     pub(crate) is_time_shared: bool,
     pub(crate) is_keyed: bool,
+    /// When more than a few requests were last being answered.
+    pub(crate) last_answered: Time,
 }
 
 /// A request that has ended.
@@ -111,10 +113,15 @@ impl Detector {
         self.lost_share > MOST
     }
 
-    /// Most of its requests are lost, and none has lately been quick. A limit has nothing to spoil.
-    pub(crate) fn is_down(&self, now: Time) -> bool {
-        let quiet = self.last_quick.map_or(f64::MAX, |last| now.since(last) as f64);
-        self.is_losing() && self.gave_up.is_some_and(|patience| quiet > patience)
+    /// Most of its requests are lost, and none has been quick `since` an outage began. A route that was
+    /// answered for longer than that is not in the same queue.
+    pub(crate) fn is_down(&self, since: Time) -> bool {
+        self.is_losing() && self.last_quick <= Some(since)
+    }
+
+    /// Whether most of its requests are waiting their turn, if there are enough to tell.
+    pub(crate) fn is_line(&self) -> bool {
+        self.in_flight < ENOUGH as usize || self.in_flight as f64 > 2.0 * self.width.most()
     }
 
     /// The cause of a recent test that was needless.
@@ -209,12 +216,13 @@ impl Detector {
             && latency > 2.0 * self.usual.latency + JITTER;
         // A runtime reads requests in batches, so a queue for the CPU shows no steady growth.
         let is_flood = is_flood || it.allowed == 0.0 && ended >= FEW.into();
-        // A surge does not explain latency that was high before it.
+        // A surge explains neither latency that was high before it, nor fewer answers than usual.
         if self.demand.recent(now) * self.usual.spacing < CLEARLY {
             self.before_surge = self.recent;
         }
         let is_time_shared = self.recent > SLOW * self.before_surge
             && has_surged
+            && self.pace.recent(now) * self.usual.spacing > 1.0
             && self.slow_share > MOST
             && self.order.is_mixed();
         let pace = match (has_grown || is_flood, is_time_shared) {
@@ -235,11 +243,17 @@ impl Detector {
         let has_time = it.allowed == 0.0 || long < MOST * patience.max(LONG / 2.0);
         // Unless more are answered than used to come, the queue comes from slower work.
         let usual = usual.filter(|_| has_surged || pace * self.usual.spacing > CLEARLY);
-        let sign =
-            Sign { cause, wait, patience, long, usual, is_time_shared, is_keyed: it.is_keyed };
-        // Unless the server shares its time, most of those in flight must be waiting.
-        let is_line = || is_time_shared || it.allowed == 0.0 || in_flight > 2.0 * self.width.most();
-        (wait > long && has_time && self.cleared(now).is_none() && is_line()).then_some(sign)
+        let is_line = || is_time_shared || it.allowed == 0.0 || self.is_line();
+        (wait > long && has_time && self.cleared(now).is_none() && is_line()).then_some(Sign {
+            cause,
+            wait,
+            patience,
+            long,
+            usual,
+            is_time_shared,
+            is_keyed: it.is_keyed,
+            last_answered: now,
+        })
     }
 
     /// Whether the line has become longer and slower since an answer last came out of turn.
@@ -263,7 +277,8 @@ impl Detector {
             _ if self.usual.is_slow(self.recent / 2.0) => 1.0,
             _ => 2.0,
         };
-        let has_lasted = now.since(self.failing_since?) as f64 > doubt * OUTAGE * patience;
+        let last_answered = self.failing_since?;
+        let has_lasted = now.since(last_answered) as f64 > doubt * OUTAGE * patience;
         // A server that has never answered is assumed to manage a few requests in the callers' time.
         let wait = self.pace.time_to_answer(now, self.in_flight as f64);
         let wait = wait.clamp(patience, patience * (1.0 + self.in_flight as f64 / 4.0));
@@ -276,6 +291,7 @@ impl Detector {
             usual: None,
             is_time_shared: false,
             is_keyed: false,
+            last_answered,
         })
     }
 

@@ -3,7 +3,7 @@
 use stormbreak_core::internal::Time;
 use stormbreak_core::{Priority, Route};
 
-use crate::detector::{Cause, Sign};
+use crate::detector::{Cause, Detector, Sign};
 use crate::limit::{End, Limit};
 use crate::losses::Losses;
 use crate::message::Ending;
@@ -45,6 +45,8 @@ pub(crate) struct Gate {
     pub(crate) is_widespread: bool,
     /// A queue for the CPU delays every other route too, so it is shortened before anything is lost.
     pub(crate) cpu_bound: bool,
+    /// When its requests were last being answered.
+    last_answered: Time,
     last_wait: Time,
     /// The highest priority that has lately found no place, and when.
     last_loss: Option<(Priority, Time)>,
@@ -63,6 +65,7 @@ impl Gate {
             last_answer: Default::default(),
             is_widespread: false,
             cpu_bound: false,
+            last_answered: sign.last_answered,
             last_wait: now,
             last_loss: None,
         }
@@ -85,6 +88,27 @@ impl Gate {
         self.is_widespread && is_alike && !route.detector.order.is_split()
     }
 
+    /// Whether a route that has no limit is in this gate's queue. It may have just shown a queue by itself,
+    /// or together with the other such routes.
+    pub(crate) fn claims(
+        &self,
+        now: Time,
+        route: &Detector,
+        has_own_sign: bool,
+        has_common_sign: bool,
+    ) -> bool {
+        if self.limit.is_buried() || self.limit.unproven_cause() == Some(Cause::Outage) {
+            return route.is_down(self.last_answered);
+        }
+        // A route that was filling the gate's queue would be slowing the gate's requests. One with little
+        // traffic takes longer to give a sign of its own.
+        let (is_crowded, is_slow) = (self.limit.is_crowded(), route.usual.is_slow(route.recent));
+        let is_early = has_common_sign && is_crowded
+            || self.limit.is_on_trial() && route.is_delayed_by(now, self.delay);
+        let is_due = has_own_sign && is_crowded || is_early && is_slow && route.is_line();
+        is_due && route.can_share(now, self.delay, self.limit.long())
+    }
+
     /// Gives a request a place. Returns the sample that it is in.
     pub(crate) fn start(&mut self, now: Time, caller: u64) -> Option<u32> {
         let sample = self.limit.start(now, self.places.taken());
@@ -97,6 +121,7 @@ impl Gate {
         self.limit.end(now, self.places.taken(), end, sample);
         self.places.end(now, started, end.ending == Ending::Answered);
         if end.ending == Ending::Answered {
+            self.last_answered = now;
             self.delay = smooth(self.delay, end.latency - end.usual).max(0.0);
         }
     }
