@@ -151,8 +151,6 @@ impl Control {
         let route = self.routes.get(ticket.route);
         let own = route.detector.observe(now, ticket.line, request);
         let common = ticket.common_line.and_then(|line| self.common.observe(now, line, request));
-        // Different routes answer out of turn on any server, so a busy one must show time sharing itself.
-        let common = common.filter(|sign| !sign.is_time_shared || route.is_rare());
         let shared = (self.gates.iter_mut())
             .find(|(_, gate)| gate.claims(now, &route.detector, own.is_some(), common.is_some()));
         if let Some(gate) = shared {
@@ -170,7 +168,8 @@ impl Control {
         let joins = |id, route: &RouteState| {
             let detector = &route.detector;
             let shares = if sign.cause == Cause::Outage {
-                detector.is_down(sign.last_answered) || is_widespread && route.is_rare()
+                detector.is_down(now, sign.last_answered, sign.patience)
+                    || is_widespread && route.is_rare()
             } else {
                 detector.is_delayed_by(now, delay) && detector.can_share(now, delay, sign.long)
                     || is_widespread && route.is_rare() && detector.cleared(now).is_none()

@@ -78,8 +78,8 @@ pub(crate) struct Detector {
     slow_share: f64,
     lost_share: f64,
     failing_since: Option<Time>,
-    /// When an answer last came with time to spare.
-    last_quick: Option<Time>,
+    /// When an answer last came with time to spare, and its latency.
+    last_quick: Option<(Time, f64)>,
     /// Until this time, a test that had this cause has shown that there is no queue.
     cleared: Option<(Time, Cause)>,
 }
@@ -113,14 +113,25 @@ impl Detector {
         self.lost_share > MOST
     }
 
-    /// Most of its requests are lost, and none has been quick `since` an outage began. A route that was
-    /// answered for longer than that is not in the same queue.
-    pub(crate) fn is_down(&self, since: Time) -> bool {
-        self.is_losing() && self.last_quick <= Some(since)
+    /// Most of its requests are lost, and none has lately been quick. A limit has nothing to spoil.
+    ///
+    /// It must be able to share the queue that has been losing all requests `since` then, after their
+    /// `patience`. So it has had no answer in that time which took less than that.
+    pub(crate) fn is_down(&self, now: Time, since: Time, patience: f64) -> bool {
+        let is_over = |(at, latency): (Time, f64)| {
+            let is_past = self.gave_up.is_some_and(|own| now.since(at) as f64 > own);
+            is_past && (at <= since || latency > patience)
+        };
+        self.is_losing() && self.last_quick.is_none_or(is_over)
+    }
+
+    /// Whether it is slow and in a line, as far as it has had the requests to tell.
+    pub(crate) fn may_be_queueing(&self) -> bool {
+        self.is_line() && (self.usual.known().is_none() || self.usual.is_slow(self.recent))
     }
 
     /// Whether most of its requests are waiting their turn, if there are enough to tell.
-    pub(crate) fn is_line(&self) -> bool {
+    fn is_line(&self) -> bool {
         self.in_flight < ENOUGH as usize || self.in_flight as f64 > 2.0 * self.width.most()
     }
 
@@ -197,7 +208,7 @@ impl Detector {
         self.gave_up = self.gave_up.filter(|&gave_up| latency < SLOW * gave_up);
         let patience = self.gave_up.map_or(it.allowed, |gave_up| gave_up.min(it.allowed));
         if !is_slow || latency < patience / 2.0 {
-            (self.failing_since, self.last_quick) = (None, Some(now));
+            (self.failing_since, self.last_quick) = (None, Some((now, latency)));
         }
         self.lost_share -= self.lost_share / f64::from(2 * ENOUGH);
         self.slow_share += (f64::from(is_slow) - self.slow_share) / f64::from(ENOUGH);
@@ -216,13 +227,12 @@ impl Detector {
             && latency > 2.0 * self.usual.latency + JITTER;
         // A runtime reads requests in batches, so a queue for the CPU shows no steady growth.
         let is_flood = is_flood || it.allowed == 0.0 && ended >= FEW.into();
-        // A surge explains neither latency that was high before it, nor fewer answers than usual.
+        // A surge does not explain latency that was high before it.
         if self.demand.recent(now) * self.usual.spacing < CLEARLY {
             self.before_surge = self.recent;
         }
         let is_time_shared = self.recent > SLOW * self.before_surge
             && has_surged
-            && self.pace.recent(now) * self.usual.spacing > 1.0
             && self.slow_share > MOST
             && self.order.is_mixed();
         let pace = match (has_grown || is_flood, is_time_shared) {

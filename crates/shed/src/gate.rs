@@ -98,14 +98,15 @@ impl Gate {
         has_common_sign: bool,
     ) -> bool {
         if self.limit.is_buried() || self.limit.unproven_cause() == Some(Cause::Outage) {
-            return route.is_down(self.last_answered);
+            return route.is_down(now, self.last_answered, self.sign.patience);
         }
         // A route that was filling the gate's queue would be slowing the gate's requests. One with little
         // traffic takes longer to give a sign of its own.
-        let (is_crowded, is_slow) = (self.limit.is_crowded(), route.usual.is_slow(route.recent));
+        let is_crowded = self.limit.is_crowded();
         let is_early = has_common_sign && is_crowded
             || self.limit.is_on_trial() && route.is_delayed_by(now, self.delay);
-        let is_due = has_own_sign && is_crowded || is_early && is_slow && route.is_line();
+        let is_due = has_own_sign && is_crowded
+            || is_early && (self.sign.is_time_shared || route.may_be_queueing());
         is_due && route.can_share(now, self.delay, self.limit.long())
     }
 

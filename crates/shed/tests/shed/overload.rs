@@ -123,6 +123,19 @@ fn a_server_that_shares_its_time_among_all_requests_is_protected_too() {
 }
 
 #[test]
+fn a_server_that_shares_its_time_and_slows_down_with_its_crowd_is_protected() {
+    for (contention, routes) in [(0.02, 1), (0.005, 12)] {
+        let setup = Setup { time_sharing: true, contention, seconds: 24.0, ..Setup::default() };
+        let job = |time, random: &mut Random| {
+            let route = char::from(b'g' + random.random_range(0..routes));
+            random_work(0.04)(time, random).at(format!("/{route}"))
+        };
+        let rate = |time| if time < 5.0 { 150.0 } else { 450.0 };
+        assert_goodput(&run(setup, true, rate, job), setup, 14.0, 0.7);
+    }
+}
+
+#[test]
 fn fast_and_slow_requests_that_share_workers_keep_them_busy() {
     for (seed, slow_path) in [(0, "/report"), (1, "/work")] {
         let setup = Setup { seconds: 24.0, seed, ..Setup::default() };

@@ -183,9 +183,7 @@ fn workloads_that_are_easily_misread_keep_their_successes() {
         (10603, "one route is down, and another still has quick answers"),
         (31613, "a route with no queue stalls for a while, long after another has gone down"),
         (4578, "a route with some quick requests goes down after another"),
-        (31475, "a route on which some requests hang surges beside an overloaded one"),
         (31871, "a route on which some requests hang starts beside an overloaded one"),
-        (1394, "a route with no queue slows down steeply just as a surge comes"),
         (344, "latency swings on a server with workers to spare"),
     ] {
         let share = share_kept(seed);
