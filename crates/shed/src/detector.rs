@@ -244,7 +244,10 @@ impl Detector {
         // A test delays requests, so it is made only while they have time to spare.
         let is_early = self.recent < LONG && self.lost_share < 1.0 - NEARLY_ALL;
         let is_cold_flood = usual.is_none() && latency < LONG && wait > 2.5 * latency;
-        let is_affordable = latency < LONG || wait < (2.0 * long).min(patience / 2.0);
+        // Holding them for seconds needs a usual latency, or a deadline that is not just the server's cap.
+        let is_informed = usual.is_some() || long < 4.0 * LONG || patience < 4.0 * long;
+        let is_affordable =
+            latency < LONG || is_informed && wait < (2.0 * long).min(patience / 2.0);
         let cause = if has_surged && is_early || is_flood || is_cold_flood {
             Cause::Surge
         } else {

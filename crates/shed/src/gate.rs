@@ -188,7 +188,9 @@ impl Gate {
         if !self.limit.review(now, self.places.taken(), is_overloaded || self.cpu_bound) {
             return Some(Leave(self.limit.unproven_cause().or(Some(Cause::Growth))));
         }
-        (now.since(self.last_wait) > UNUSED).then_some(Leave(None))
+        // With no line to go by, a limit that only gained from being raised has shown no queue.
+        let was_needless = self.sign.is_time_shared && self.limit.has_only_gained();
+        (now.since(self.last_wait) > UNUSED).then_some(Leave(was_needless.then_some(Cause::Growth)))
     }
 
     /// The request that gets the next place. Callers need not send their deadline, so one that has

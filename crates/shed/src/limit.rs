@@ -123,6 +123,10 @@ impl Limit {
         self.trial.is_some_and(|trial| trial.is_likely) && self.lost >= ENOUGH
     }
 
+    pub(crate) fn has_only_gained(&self) -> bool {
+        self.search.has_only_gained()
+    }
+
     pub(crate) fn is_on_trial(&self) -> bool {
         self.trial.is_some()
     }

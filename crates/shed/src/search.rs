@@ -42,6 +42,7 @@ enum Step {
     },
     Raise {
         from: f64,
+        follows_gain: bool,
     },
     /// The readings left until the next raise, and the pace at the last change.
     Hold {
@@ -83,6 +84,11 @@ impl Search {
         self.rest > 0
     }
 
+    /// There has been a raise, and each has gained answers.
+    pub(crate) fn has_only_gained(&self) -> bool {
+        matches!(self.step, Step::Raise { follows_gain: true, .. }) && !self.has_found_queue()
+    }
+
     /// Drops the reading so far, because something else has changed the limit.
     pub(crate) fn start_reading(&mut self) {
         self.reading = Tally::default();
@@ -119,7 +125,7 @@ impl Search {
         if matches!(self.step, Step::Begin) {
             // The pace before the limit was only a guess. If it has fallen far, so has the limit.
             self.capacity = reading;
-            self.step = Step::Raise { from: limit };
+            self.step = Step::Raise { from: limit, follows_gain: false };
             return Some(limit * gain.recip().clamp(2.0, FEWEST));
         }
         match self.step {
@@ -143,7 +149,7 @@ impl Search {
                 self.knee = None;
                 self.raise(limit)
             }
-            Step::Raise { from } => {
+            Step::Raise { from, .. } => {
                 self.rest = (4 * self.rest).clamp(FEW, REST);
                 let gained = if gain > CLEARLY.sqrt() && !is_trusted { gain * from } else { from };
                 self.hold(gained.max(self.enough().min(limit)))
@@ -172,7 +178,7 @@ impl Search {
     }
 
     fn raise(&mut self, from: f64) -> f64 {
-        self.step = Step::Raise { from };
+        self.step = Step::Raise { from, follows_gain: self.is_raising() };
         2.0 * from
     }
 

@@ -184,6 +184,9 @@ fn workloads_that_are_easily_misread_keep_their_successes() {
         (31613, "a route with no queue stalls for a while, long after another has gone down"),
         (4578, "a route with some quick requests goes down after another"),
         (31871, "a route on which some requests hang starts beside an overloaded one"),
+        (40265, "a slow route with no queue swings from a cold start, and no deadline is sent"),
+        (43081, "the same, beside an overloaded route"),
+        (10623, "latency jumps again and again, once during a surge"),
         (344, "latency swings on a server with workers to spare"),
     ] {
         let share = share_kept(seed);
