@@ -400,7 +400,7 @@ impl<Req: Resend> Replay<Req> for Http {
 
     fn refine(&self, saved: &Self::Saved, outcome: Outcome) -> Outcome {
         let verdict = Verdict::from(outcome);
-        if verdict.refused_at != 0 && verdict.refused_at != hash_of_path(&Req::saved_path(saved)) {
+        if verdict.refused_at != 0 && verdict.refused_at != hash_of_path(Req::saved_path(saved)) {
             return Verdict { refused: false, ..verdict }.into();
         }
         if Req::body_was_sent(saved) { after_body_was_sent(outcome) } else { outcome }

@@ -1,6 +1,6 @@
 //! Traits that let one implementation save the requests and read the responses of both `http` and reqwest.
 
-use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Version};
+use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
 use stormbreak_core::internal::BodyTerms;
 
 use crate::headers::{SavedHeaders, content_length};
@@ -27,7 +27,7 @@ pub trait Resend: HttpRequest + Sized {
     fn duplicate(saved: &SavedRequest<Self::Head, Self::Body>) -> Option<Self>;
     /// Whether a connection is known to have started sending the latest attempt's body.
     fn body_was_sent(saved: &SavedRequest<Self::Head, Self::Body>) -> bool;
-    fn saved_path(saved: &SavedRequest<Self::Head, Self::Body>) -> String;
+    fn saved_path(saved: &SavedRequest<Self::Head, Self::Body>) -> &str;
 }
 
 /// A request, kept for a retry.
@@ -68,6 +68,7 @@ pub trait HttpResponse {
 /// An `http` request without its body.
 pub struct SavedParts {
     method: Method,
+    uri: Uri,
     version: Version,
     headers: SavedHeaders,
     extensions: Extensions,
@@ -77,7 +78,7 @@ impl SavedParts {
     fn with_body<B>(&self, body: B) -> Option<Request<B>> {
         let mut request = Request::new(body);
         *request.method_mut() = self.method.clone();
-        *request.uri_mut() = self.headers.uri()?;
+        *request.uri_mut() = self.uri.clone();
         *request.version_mut() = self.version;
         *request.headers_mut() = self.headers.restore()?;
         *request.extensions_mut() = self.extensions.clone();
@@ -91,9 +92,10 @@ impl<B: ReplayBody> Resend for Request<B> {
 
     #[inline]
     fn save(&mut self, limit: usize) -> Option<SavedRequest<SavedParts, B>> {
-        let (headers, has_length) = SavedHeaders::new(self.headers(), Some(self.uri()));
+        let (headers, has_length) = SavedHeaders::new(self.headers());
         let head = SavedParts {
             method: self.method().clone(),
+            uri: self.uri().clone(),
             version: self.version(),
             headers,
             extensions: self.extensions().clone(),
@@ -118,8 +120,8 @@ impl<B: ReplayBody> Resend for Request<B> {
         saved.body.was_read_by_connection()
     }
 
-    fn saved_path(saved: &SavedRequest<SavedParts, B>) -> String {
-        saved.head.headers.uri().unwrap_or_default().path().to_owned()
+    fn saved_path(saved: &SavedRequest<SavedParts, B>) -> &str {
+        saved.head.uri.path()
     }
 }
 

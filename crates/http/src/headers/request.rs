@@ -100,11 +100,15 @@ impl Signals {
     /// Reads the headers and removes them, so that a proxy does not forward outdated values.
     #[inline]
     pub fn take(headers: &mut HeaderMap) -> Self {
-        // A request has so few headers that searching them is cheaper than a lookup.
-        let content_type = headers.iter().find(|(name, _)| **name == CONTENT_TYPE);
-        let is_grpc =
-            content_type.is_some_and(|(_, it)| Wire::of_content_type(it).has_grpc_headers());
-        let has_signals = headers.keys().any(is_signal);
+        // A request has so few headers that one pass is cheaper than a lookup.
+        let (mut content_type, mut has_signals) = (None, false);
+        for (name, value) in &*headers {
+            if name == CONTENT_TYPE {
+                content_type = content_type.or(Some(value));
+            }
+            has_signals |= is_signal(name);
+        }
+        let is_grpc = content_type.is_some_and(|it| Wire::of_content_type(it).has_grpc_headers());
         Self {
             is_grpc,
             ..if has_signals { Self::read_and_remove(headers) } else { Self::default() }

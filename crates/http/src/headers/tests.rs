@@ -334,31 +334,8 @@ fn saved_headers_keep_their_order_their_repeats_and_what_is_sensitive() {
             .map(|(name, value)| (name.clone(), value.clone(), value.is_sensitive()))
             .collect()
     };
-    for uri in [None, Some(&"https://shop/orders".parse().unwrap())] {
-        let (saved, _) = super::SavedHeaders::new(&headers, uri);
-        assert_eq!(list(&saved.restore().unwrap()), list(&headers));
-    }
-}
-
-#[test]
-fn a_saved_uri_comes_back_as_it_was_written() {
-    let long = format!("http://shop/{}", "a".repeat(60_000));
-    for text in [
-        "https://Me:p%40ss@Shop.example:08443/a//B%2f?x={y:1}&z=?",
-        "http://[::1]:80",
-        "http://shop?query",
-        "http://shop/caf%C3%A9?",
-        "Unix+x://2f746d70:0/info",
-        "shop:443",
-        "/relative?query",
-        "/",
-        "*",
-        &long,
-    ] {
-        let uri: http::Uri = text.parse().unwrap();
-        let restored = super::SavedHeaders::new(&HeaderMap::new(), Some(&uri)).0.uri().unwrap();
-        assert_eq!((restored.to_string(), &restored), (uri.to_string(), &uri));
-    }
+    let (saved, _) = super::SavedHeaders::new(&headers);
+    assert_eq!(list(&saved.restore().unwrap()), list(&headers));
 }
 
 #[test]

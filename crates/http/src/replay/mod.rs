@@ -111,10 +111,11 @@ impl<B> SavedBody<B> {
     where
         B: Clone,
     {
-        Self(Saved::Copy(body.clone(), |body| Some(body.clone())))
+        Self::copied(body, |body| Some(body.clone()))
     }
 
     /// Keeps what `copy` returns, and copies that again for each retry.
+    #[inline]
     pub(crate) fn copied(body: &B, copy: fn(&B) -> Option<B>) -> Self {
         Self(copy(body).map_or(Saved::Nothing, |body| Saved::Copy(body, copy)))
     }

@@ -80,7 +80,7 @@ impl Resend for Request {
         let mut body = self.body_mut().take();
         let headers = mem::take(self.headers_mut());
         let (head, (saved_headers, has_length)) =
-            (self.try_clone().map(Box::new), SavedHeaders::new(&headers, None));
+            (self.try_clone().map(Box::new), SavedHeaders::new(&headers));
         *self.headers_mut() = headers;
         let limit = ReplayLimit::new(limit, has_length);
         let saved = body.as_mut().unwrap_or(&mut Body::default()).save(limit);
@@ -108,7 +108,7 @@ impl Resend for Request {
         saved.head.sent.as_ref().is_some_and(SentFlag::is_set)
     }
 
-    fn saved_path(saved: &SavedRequest<SavedHead, Body>) -> String {
-        saved.head.request.url().path().to_owned()
+    fn saved_path(saved: &SavedRequest<SavedHead, Body>) -> &str {
+        saved.head.request.url().path()
     }
 }
