@@ -82,6 +82,12 @@ pub fn rows() -> Vec<Row> {
             put_chain,
         ),
         Row::new(
+            "the middleware, a POST",
+            Some("bare chain"),
+            chain().with(ours().middleware()).with(Transport).build(),
+            post_chain,
+        ),
+        Row::new(
             REQWEST_RETRY,
             Some("bare chain"),
             chain().with(retry).with(Transport).build(),
@@ -143,6 +149,12 @@ where
 
 async fn put_chain(client: Arc<ClientWithMiddleware>, template: Arc<Template>) {
     read_reqwest(client.execute(template.reqwest_request()).await.unwrap()).await;
+}
+
+async fn post_chain(client: Arc<ClientWithMiddleware>, template: Arc<Template>) {
+    let mut request = template.reqwest_request();
+    *request.method_mut() = Method::POST;
+    read_reqwest(client.execute(request).await.unwrap()).await;
 }
 
 /// Ends a middleware chain in place of the client.

@@ -39,13 +39,9 @@ impl Route {
     /// The route of an HTTP request. Numbers, UUIDs and tokens in `path` are left out, so
     /// `/orders/17` and `/orders/18` are one route.
     pub fn http(host: impl Hash, method: &str, path: &str) -> Self {
-        let (mut parts, mut whole) = ([0; PARTS], FixedState::default().build_hasher());
         let hash_name = |name: &[u8]| hash(|hasher| hasher.write(name));
-        let mut add = |index: usize, part: u32| {
-            parts[index] = part as u8;
-            whole.write_u32(part);
-        };
-        add(PARTS - 1, hash_name(method.as_bytes()));
+        let mut parts = [0; PARTS];
+        parts[PARTS - 1] = hash_name(method.as_bytes());
         let (mut rest, mut segments) = (path.as_bytes(), 0);
         while !rest.is_empty() && segments < MAX_SEGMENTS {
             let (mut length, mut digits) = (0, 0);
@@ -55,12 +51,13 @@ impl Route {
             }
             let (segment, after) = rest.split_at(length);
             if !segment.is_empty() {
-                add(segments, if is_id(segment, digits) { ANY_ID } else { hash_name(segment) });
+                parts[segments] = if is_id(segment, digits) { ANY_ID } else { hash_name(segment) };
                 segments += 1;
             }
             rest = after.get(1..).unwrap_or_default();
         }
-        Self { host: hash_host(host), path: whole.finish() as u32, parts }
+        let path = hash(|hasher| parts.iter().for_each(|part| hasher.write_u32(*part)));
+        Self { host: hash_host(host), path, parts: parts.map(|part| part as u8) }
     }
 
     /// Every route of this one's host, taken as one.
