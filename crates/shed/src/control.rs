@@ -88,8 +88,14 @@ impl Control {
         }
     }
 
-    /// A handler has ended. `first_poll` is how long it ran before it first had to wait.
-    pub(crate) fn end(&mut self, now: Time, ticket: Ticket, ending: Ending, first_poll: u64) {
+    /// A handler has ended. `first_poll` is how long it ran before it first had to wait, if it ran.
+    pub(crate) fn end(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        ending: Ending,
+        first_poll: Option<u64>,
+    ) {
         let (latency, age) = (now.since(ticket.started), now.since(ticket.arrived));
         // An error that comes with time to spare is not the queue's doing.
         let had_time = age < most_of(ticket.deadline.since(ticket.arrived));
@@ -106,7 +112,9 @@ impl Control {
             }
         }
         let (route, latency) = (self.routes.get(ticket.route), latency as f64);
-        route.record_first_poll(first_poll);
+        if let Some(first_poll) = first_poll {
+            route.record_first_poll(first_poll);
+        }
         let Some((id, gate)) = route.gate.and_then(|id| Some((id, self.gates.get_mut(&id)?)))
         else {
             return self.watch(now, ticket, ending, latency);

@@ -116,10 +116,9 @@ impl Place {
     }
 
     pub(crate) fn release(&mut self, ending: Ending) {
-        let first_poll = self.first_poll.unwrap_or(0);
         match self.decision.take() {
             Some(Decision::Run(ticket)) => self.shared.update(Time::now(), |machine, now| {
-                machine.finish(now, ticket, ending, first_poll);
+                machine.finish(now, ticket, ending, self.first_poll);
             }),
             Some(Decision::Wait { id, .. }) => {
                 self.shared.update(Time::now(), |machine, now| machine.leave(now, id));

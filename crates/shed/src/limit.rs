@@ -197,6 +197,12 @@ impl Limit {
     pub(crate) fn review(&mut self, now: Time, in_flight: usize, is_overloaded: bool) -> bool {
         self.read(now, in_flight, 0.0);
         let Some(is_quick) = self.sample.is_quick(now, self.quick()) else { return true };
+        // A limit that has passed its trial stays as it is until there is evidence against it.
+        if self.trial.is_none() && self.sample.says_nothing() {
+            self.sample.start_over();
+            self.search.start_reading();
+            return true;
+        }
         let was_slow = std::mem::replace(&mut self.was_slow, !is_quick);
         let was_close = self.sample.has_quick();
         self.sample.start_over();

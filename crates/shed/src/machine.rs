@@ -107,12 +107,18 @@ impl Machine {
         {
             gate.lose(now, Some(waiter.rank.priority), now.since(waiter.arrived));
         } else if let Some(Decision::Run(ticket)) = self.decided.remove(&id) {
-            self.finish(now, ticket, Ending::Neutral, 0);
+            self.finish(now, ticket, Ending::Neutral, None);
         }
     }
 
-    /// A handler has ended. `first_poll` is how long it ran before it first had to wait.
-    pub(crate) fn finish(&mut self, now: Time, ticket: Ticket, ending: Ending, first_poll: u64) {
+    /// A handler has ended. `first_poll` is how long it ran before it first had to wait, if it ran.
+    pub(crate) fn finish(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        ending: Ending,
+        first_poll: Option<u64>,
+    ) {
         self.totals.in_flight -= 1;
         self.control.end(now, ticket, ending, first_poll);
         self.advance(now);

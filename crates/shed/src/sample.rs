@@ -54,6 +54,10 @@ impl Sample {
         self.quick += u32::from(id == Some(self.id));
     }
 
+    pub(crate) fn says_nothing(&self) -> bool {
+        self.left_out == self.started
+    }
+
     pub(crate) fn has_quick(&self) -> bool {
         self.quick > 0
     }

@@ -89,7 +89,7 @@ impl Search {
         matches!(self.step, Step::Raise { follows_gain: true, .. }) && !self.has_found_queue()
     }
 
-    /// Drops the reading so far, because something else has changed the limit.
+    /// Drops the reading so far, because it does not show what the limit does.
     pub(crate) fn start_reading(&mut self) {
         self.reading = Tally::default();
         if matches!(self.step, Step::Cut { .. } | Step::Hold { .. }) {
