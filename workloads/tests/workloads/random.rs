@@ -102,10 +102,10 @@ fn no_outage_costs_much_more_than_its_length_or_causes_a_storm() {
         let (ours, bare) = (workload.protected(seed), workload.bare(seed));
         let case = format!("seed {seed}: {rate:.0} a second, {latency:.3} s, {start:.2}..{end:.2}");
 
-        // The wait for the next probe, and then the ramp.
-        let lost = (ours.calls_in(end..) - ours.successes_in(end..)) / rate;
-        assert!(lost <= 0.8, "{case}: lost {lost:.2} s");
-        longest = longest.max(lost);
+        // The wait for the next probe, and then the ramp. Random arrivals may be denser than `rate`.
+        let lost = ours.calls_in(end..) - ours.successes_in(end..);
+        assert!(lost <= ours.calls_in(end..end + 0.8), "{case}: lost {lost} calls");
+        longest = longest.max(lost / rate);
         // The floor and the smallest burst are 3 retries each.
         let (busiest, allowed) = (ours.busiest_second(), 1.15 * bare.busiest_second() + 6.0);
         assert!(busiest <= allowed, "{case}: {busiest} attempts in a second");
