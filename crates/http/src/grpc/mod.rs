@@ -313,8 +313,7 @@ impl<B: ReplayBody> Replay<Request<B>> for Grpc {
 
     fn refine(&self, saved: &Self::Saved, outcome: Outcome) -> Outcome {
         let outcome = Replay::<Request<B>>::refine(&self.http, saved, outcome);
-        let is_unary =
-            || self.all_unary || self.unary_methods.contains(&Request::saved_path(saved));
+        let is_unary = || self.all_unary || self.unary_methods.contains(Request::saved_path(saved));
         // At most the headers have reached the server, and a unary handler waits for its message.
         let is_unprocessed = || saved.body.is_proven_unsent() || is_unary();
         if is_probably_declined(outcome) && is_unprocessed() { declined() } else { outcome }
