@@ -1,4 +1,7 @@
+use std::time::Duration;
+
 use stormbreak_tests::{Upstream, refused_url, reply};
+use tokio::time::timeout;
 
 use crate::*;
 
@@ -31,20 +34,18 @@ async fn its_own_failures_are_502_503_and_504() {
     let (down, _port) = refused_url();
     let gateway_to_nowhere = gateway(&down, &[]);
     assert_eq!(get(&gateway_to_nowhere.url).await.status(), 502);
-    for _ in 0..100 {
-        get(&gateway_to_nowhere.url).await;
-    }
-    // A call may come as a probe instead, but no two in a row.
-    let next = [
-        get(&gateway_to_nowhere.url).await,
-        get(&gateway_to_nowhere.url).await,
-        get(&gateway_to_nowhere.url).await,
-    ];
-    assert!(
-        next.iter()
-            .any(|response| response.status() == 503
-                && response.headers().contains_key("retry-after"))
-    );
+    // The breaker opens after a time and not a count. Only the first refusals are sure to be seen,
+    // because it then makes a loop like this one wait for the probes.
+    let first_refusal = async {
+        loop {
+            let response = get(&gateway_to_nowhere.url).await;
+            if response.status() != 502 {
+                break response;
+            }
+        }
+    };
+    let refusal = timeout(Duration::from_secs(60), first_refusal).await.expect("it never refused");
+    assert_eq!((refusal.status().as_u16(), &refusal.headers()["retry-after"]), (503, &1.into()));
 
     let hanging = Upstream::start(|_, _| std::future::pending()).await;
     for flag in ["--deadline-ms", "--attempt-timeout-ms"] {
