@@ -3,6 +3,7 @@
 use crate::backend::{Model, Work};
 use crate::load::Load;
 
+#[derive(Clone, Copy)]
 pub struct Workload {
     pub name: &'static str,
     pub description: &'static str,
@@ -22,6 +23,13 @@ pub fn after_warm_up(time: f64, rate: f64) -> f64 {
 
 pub fn all() -> Vec<Workload> {
     let unlimited = Model { workers: 100_000, ..WORKERS };
+    let mixed = Workload {
+        name: "mixed overload",
+        description: "3x capacity; one request in ten takes 300 ms, and the others 20 ms",
+        load: Load { slow_share: 0.1, ..Load::new(|time| after_warm_up(time, 312.0)) },
+        model: Model { work: |_, slow| Work::Fixed(if slow { 0.3 } else { 0.02 }), ..WORKERS },
+        hand_tuned: [10, 50],
+    };
     vec![
         Workload {
             name: "slight overload",
@@ -54,12 +62,13 @@ pub fn all() -> Vec<Workload> {
             },
             hand_tuned: [10, 40],
         },
+        mixed,
+        // A slow request displaces fifteen others, so over a short time chance decides this comparison.
         Workload {
-            name: "mixed overload",
-            description: "3x capacity; one request in ten takes 300 ms, and the others 20 ms",
-            load: Load { slow_share: 0.1, ..Load::new(|time| after_warm_up(time, 312.0)) },
-            model: Model { work: |_, slow| Work::Fixed(if slow { 0.3 } else { 0.02 }), ..WORKERS },
-            hand_tuned: [10, 50],
+            name: "lasting mix",
+            description: "the mixed overload, counted for ten times as long",
+            load: Load { measured: (10.0, 170.0), ..mixed.load },
+            ..mixed
         },
         Workload {
             name: "mixed routes",
