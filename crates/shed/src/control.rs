@@ -42,6 +42,8 @@ pub(crate) struct Control {
     last_gate: u64,
     /// Waiting requests whose route has left its gate.
     pub(crate) displaced: Vec<(u64, Waiter)>,
+    /// Those whose limit was lifted too late for them.
+    pub(crate) late: Vec<(u64, Waiter)>,
 }
 
 impl Control {
@@ -146,6 +148,7 @@ impl Control {
                 release(now, route, leave);
             }
             self.common.start_over(now, leave.0);
+            self.late.extend(gate.take_late(now));
             self.displaced.extend(gate.queue.take(|_| true));
             false
         });
@@ -193,7 +196,6 @@ impl Control {
         let mut cpu_time = None;
         for (_, route) in self.routes.iter().filter(|(id, route)| joins(*id, route)) {
             route.gate = Some(self.last_gate);
-            route.detector.order.forget_passing();
             cpu_time = cpu_time.or(route.is_cpu_bound().then(|| route.unloaded()));
         }
         // A queue for the CPU gives a sign at once, but must be judged by the ordinary measures.

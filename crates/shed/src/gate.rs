@@ -26,6 +26,11 @@ pub(crate) fn most_of(time: u64) -> u64 {
     time / 4 * 3
 }
 
+/// Estimates of the time that it `needs` can be wrong, so a request always gets part of its own to find a place.
+fn last_start(&Waiter { arrived, deadline, .. }: &Waiter, needs: f64) -> Time {
+    deadline.minus((needs as u64).min(most_of(deadline.since(arrived))))
+}
+
 /// A route, or all of them, no longer needs the gate. If limiting it was a mistake, this has the cause.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Leave(pub(crate) Option<Cause>);
@@ -213,7 +218,7 @@ impl Gate {
 
     /// When a waiting request is refused, and why.
     pub(crate) fn refusal(&self, id: u64, max_wait: u64) -> Option<(Time, ShedReason)> {
-        let &Waiter { rank, arrived, deadline, .. } = self.queue.get(id)?;
+        let waiter @ &Waiter { rank, arrived, .. } = self.queue.get(id)?;
         let is_cut_short = self.queue.came_while_shedding(id)
             && rank.priority < Priority::Critical
             && self.queue.is_over_share(rank.caller);
@@ -221,12 +226,16 @@ impl Gate {
         let wait = if is_cut_short { SHORT_WAIT.max(few_answers as u64) } else { u64::MAX };
         let until =
             arrived.plus(if self.is_outranked(rank.priority) { 0 } else { wait.min(max_wait) });
-        // Estimates can be wrong, so a request always gets part of its time to find a place.
-        let needs = (self.limit.latency() as u64).min(most_of(deadline.since(arrived)));
-        let last_start = deadline.minus(needs);
+        let last_start = last_start(waiter, self.limit.latency());
         let reason =
             if last_start <= until { ShedReason::Deadline } else { ShedReason::Overloaded };
         Some((last_start.min(until), reason))
+    }
+
+    /// Removes the waiting requests that are too late for a server which is as slow as it has turned out to be.
+    /// If it is nearly full, starting them would make the next ones late too.
+    pub(crate) fn take_late(&mut self, now: Time) -> Vec<(u64, Waiter)> {
+        self.queue.take(|waiter| now >= last_start(waiter, self.limit.recent()))
     }
 
     /// Counts a request that was lost at this `age`, unless others are far more patient. It

@@ -39,6 +39,9 @@ pub(crate) struct Limit {
     lost: u32,
     /// Why it was set. This is `None` once it has made requests quick.
     cause: Option<Cause>,
+    /// When a full server would have answered all its requests. It counts until a place comes free.
+    drained_by: Time,
+    last_answer: Time,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +58,9 @@ struct Trial {
 impl Limit {
     /// Tests the queue that `in_flight` requests seem to be in.
     pub(crate) fn new(now: Time, in_flight: usize, sign: Sign) -> Self {
+        // A full server keeps its pace while nothing is let in. A mix of quick and slow requests can look
+        // like time sharing, but the slow ones' answers then come too late for that.
+        let drains_in = if sign.is_time_shared { (SLOW * sign.wait) as u64 } else { u64::MAX };
         let mut limit = Self {
             value: in_flight,
             least: 0.0,
@@ -69,6 +75,8 @@ impl Limit {
             long: sign.long,
             lost: if sign.cause == Cause::Outage { ENOUGH } else { 0 },
             cause: Some(sign.cause),
+            drained_by: now.plus(drains_in),
+            last_answer: now,
         };
         limit.fit(sign.patience);
         limit.begin_trial(sign.wait, sign.usual, sign.cause != Cause::Growth);
@@ -98,6 +106,10 @@ impl Limit {
     pub(crate) fn leaves_queue(&self, usual: f64) -> bool {
         let least = (3.0 * usual).max(self.long / 3.0);
         self.earlier == 0 && self.latency().min(self.recent) > least
+    }
+
+    pub(crate) fn recent(&self) -> f64 {
+        self.recent
     }
 
     pub(crate) fn long(&self) -> f64 {
@@ -142,7 +154,7 @@ impl Limit {
         // Requests can overtake a real queue too, as cache hits do, so what a test shows counts for more.
         let is_full = is_overloaded && self.search.has_found_queue() && !self.is_on_trial();
         let room = if is_overloaded || self.is_on_trial() { ROOM } else { SLOW };
-        self.least = if is_full || self.lost >= ENOUGH { 0.0 } else { room * width };
+        self.least = if is_full { 0.0 } else { room * width };
         if self.least > ROOM * self.value as f64 {
             let earlier = self.earlier;
             self.set(self.least);
@@ -164,6 +176,7 @@ impl Limit {
     /// Notes the start of a request beside `in_flight` others. Returns the sample that it is in.
     pub(crate) fn start(&mut self, now: Time, in_flight: usize) -> Option<u32> {
         self.read(now, in_flight, 0.0);
+        self.drained_by = Time::NEVER;
         let is_full = self.sample.has_begun() || in_flight + 1 >= self.value;
         is_full.then(|| self.sample.start(now, self.value))?
     }
@@ -185,6 +198,7 @@ impl Limit {
                 if usual > 0.0 {
                     self.search.follow(usual);
                 }
+                self.last_answer = now;
                 self.answer(latency, was_buried);
             }
             Ending::Neutral => self.sample.leave_out(sample),
@@ -196,6 +210,9 @@ impl Limit {
     /// Acts on what has been measured. Returns whether the limit still pays.
     pub(crate) fn review(&mut self, now: Time, in_flight: usize, is_overloaded: bool) -> bool {
         self.read(now, in_flight, 0.0);
+        if self.last_answer > self.drained_by && in_flight >= self.value {
+            return false;
+        }
         let Some(is_quick) = self.sample.is_quick(now, self.quick()) else { return true };
         // A limit that has passed its trial stays as it is until there is evidence against it.
         if self.trial.is_none() && self.sample.says_nothing() {
@@ -215,11 +232,7 @@ impl Limit {
             }
             Some(trial) => return self.try_again(trial, was_close),
             None if is_quick || self.search.is_raising() => {
-                if let Some(value) = self.search.next(
-                    self.value as f64,
-                    self.deviation / self.recent.max(1.0),
-                    is_overloaded,
-                ) {
+                if let Some(value) = self.search.next(self.value as f64, is_overloaded) {
                     self.set(value);
                 }
             }

@@ -128,6 +128,9 @@ impl Machine {
     pub(crate) fn advance(&mut self, now: Time) {
         self.control.review(now);
         self.report();
+        for (id, waiter) in std::mem::take(&mut self.control.late) {
+            self.wake_to_refuse(id, waiter, ShedReason::Deadline);
+        }
         for (id, waiter) in std::mem::take(&mut self.control.displaced) {
             match self.control.gate(waiter.route) {
                 Some(gate) => gate.queue.insert(id, waiter),
@@ -172,6 +175,13 @@ impl Machine {
         self.effects.wakers.extend(waiter.waker);
     }
 
+    fn wake_to_refuse(&mut self, id: u64, waiter: Waiter, reason: ShedReason) {
+        self.totals.shed += 1;
+        self.decided.insert(id, Decision::Shed(reason));
+        self.effects.events.push(ShedEvent::Shed { priority: waiter.rank.priority, reason });
+        self.effects.wakers.extend(waiter.waker);
+    }
+
     fn admit(&mut self, now: Time, waiter: &Waiter) -> Ticket {
         self.totals.admitted += 1;
         self.totals.in_flight += 1;
@@ -198,10 +208,7 @@ impl Machine {
             ShedReason::Overloaded | ShedReason::QueueFull => longest_wait.max(SECOND),
         };
         gate.lose(now, Some(waiter.rank.priority), age);
-        self.totals.shed += 1;
-        self.decided.insert(id, Decision::Shed(reason));
-        self.effects.events.push(ShedEvent::Shed { priority: waiter.rank.priority, reason });
-        self.effects.wakers.extend(waiter.waker);
+        self.wake_to_refuse(id, waiter, reason);
     }
 
     /// The gate at which a request waits.

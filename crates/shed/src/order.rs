@@ -47,7 +47,6 @@ impl Order {
 
     /// Notes a request that ended with no answer.
     pub(crate) fn leave(&mut self) {
-        self.score = self.score.max((self.score + FADE).min(0.0));
         self.ended += 1;
     }
 

@@ -108,9 +108,8 @@ impl Search {
     }
 
     /// The limit that follows `limit`, once a reading is complete. One near the capacity can cost
-    /// answers, so it is not sought until the server `is_overloaded`. Latencies with a wide `spread`
-    /// make answers come in bursts, which takes a longer reading.
-    pub(crate) fn next(&mut self, limit: f64, spread: f64, is_overloaded: bool) -> Option<f64> {
+    /// answers, so it is not sought until the server `is_overloaded`.
+    pub(crate) fn next(&mut self, limit: f64, is_overloaded: bool) -> Option<f64> {
         let Tally { answers, time } = self.reading;
         let missing = time * self.pace() - answers;
         let gain = self.reading.pace() / self.pace();
@@ -119,7 +118,7 @@ impl Search {
             && (CLEARLY..SLOW).contains(&gain.max(gain.recip()));
         let length = if is_close { 2.5 } else { 1.0 };
         let is_complete = answers.max(2.0 * missing) >= READING.max(limit)
-            && time > length * LONG * (spread * spread).max(0.5)
+            && time > length * LONG / 2.0
             || answers >= ENOUGH.into() && time > 4.0 * LONG;
         let reading = is_complete.then(|| std::mem::take(&mut self.reading))?;
         if matches!(self.step, Step::Begin) {

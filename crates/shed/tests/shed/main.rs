@@ -1,5 +1,6 @@
 //! The shedding layer in front of modelled servers, on the paused clock.
 
+mod changes;
 mod fairness;
 mod harmless;
 mod layer;

@@ -22,9 +22,9 @@ pub type Random = Xoshiro256PlusPlus;
 
 const MAX_DEADLINE: f64 = 120.0;
 
-/// Each seed, with and without a deadline header. `SHED_SEEDS=5` gives the full set.
+/// Each seed, with and without a deadline header. `SHED_SEEDS` sets their number.
 pub fn variants() -> impl Iterator<Item = (u64, bool)> {
-    let seeds = std::env::var("SHED_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("SHED_SEEDS").map_or(5, |seeds| seeds.parse().unwrap());
     (0..seeds).flat_map(|seed| [(seed, true), (seed, false)])
 }
 

@@ -188,10 +188,22 @@ fn workloads_that_are_easily_misread_keep_their_successes() {
         (43081, "the same, beside an overloaded route"),
         (10623, "latency jumps again and again, once during a surge"),
         (344, "latency swings on a server with workers to spare"),
+        (72621, "quick and slow requests on one route look like time sharing during a surge"),
+        (72582, "the same, with no queue at all and no deadline"),
+        (71948, "the same, beside a route that does have a queue"),
+        (60398, "the same, as one caller's requests become far slower"),
     ] {
         let share = share_kept(seed);
         assert!(share >= 0.95, "{share:.3} where {what}");
     }
+}
+
+#[test]
+fn a_time_sharing_server_that_has_gone_down_is_not_judged_by_who_overtakes() {
+    let (setup, sources) = draw(80426);
+    let callers: Vec<_> = sources.iter().map(|source| source.caller()).collect();
+    let successes = run_callers(Setup { time_sharing: true, ..setup }, true, &callers).successes();
+    assert!(successes > 2000.0, "{successes}");
 }
 
 #[test]
