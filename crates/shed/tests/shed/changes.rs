@@ -16,7 +16,7 @@ fn overload(time: f64) -> f64 {
 }
 
 /// A spike fills a busy server, and much later its dependency becomes slow.
-fn spike_and_then_slow_dependency(setup: Setup, shed: bool, rate: f64, waits: f64) -> Answers {
+pub fn spike_and_then_slow_dependency(setup: Setup, shed: bool, rate: f64, waits: f64) -> Answers {
     let job = |time, random: &mut Random| {
         let then_waits = if time < 30.0 { 0.0 } else { waits };
         Job { then_waits, ..Job::queued(exponential(random, 0.05)) }

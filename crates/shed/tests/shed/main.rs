@@ -8,3 +8,4 @@ mod lookalikes;
 mod model;
 mod overload;
 mod random;
+mod shortfalls;
