@@ -4,7 +4,7 @@
 
 use rand::RngExt;
 
-use crate::model::{Answers, Job, Random, Setup, exponential, run, variants};
+use crate::model::{Answers, Job, Random, Setup, exponential, run};
 
 #[track_caller]
 fn assert_successes(answers: Answers, least: f64) {
@@ -33,7 +33,7 @@ fn a_busy_server_has_lost_its_limit_before_a_dependency_slows() {
 
 #[test]
 fn a_failed_trial_does_not_bury_a_busy_server_under_the_requests_that_it_held() {
-    for (seed, _) in variants().filter(|&(_, sends_deadline)| sends_deadline) {
+    for seed in 5..8 {
         let setup = Setup { seed, is_fair: true, ..Setup::default() };
         let [with, without] =
             [true, false].map(|shed| spike_and_then_slow_dependency(setup, shed, 180.0, 1.3));
