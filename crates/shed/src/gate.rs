@@ -190,7 +190,8 @@ impl Gate {
         if !is_time_shared && !is_keyed && !self.cpu_bound && cause != Cause::Outage {
             self.limit.keep_above(self.width.least(), is_overloaded);
         }
-        if !self.limit.review(now, self.places.taken(), is_overloaded || self.cpu_bound) {
+        let is_overloaded = is_overloaded || self.cpu_bound;
+        if !self.limit.review(now, self.places.taken(), self.last_answered, is_overloaded) {
             return Some(Leave(self.limit.unproven_cause().or(Some(Cause::Growth))));
         }
         // With no line to go by, a limit that only gained from being raised has shown no queue.

@@ -41,7 +41,6 @@ pub(crate) struct Limit {
     cause: Option<Cause>,
     /// When a full server would have answered all its requests. It counts until a place comes free.
     drained_by: Time,
-    last_answer: Time,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +75,6 @@ impl Limit {
             lost: if sign.cause == Cause::Outage { ENOUGH } else { 0 },
             cause: Some(sign.cause),
             drained_by: now.plus(drains_in),
-            last_answer: now,
         };
         limit.fit(sign.patience);
         limit.begin_trial(sign.wait, sign.usual, sign.cause != Cause::Growth);
@@ -198,7 +196,6 @@ impl Limit {
                 if usual > 0.0 {
                     self.search.follow(usual);
                 }
-                self.last_answer = now;
                 self.answer(latency, was_buried);
             }
             Ending::Neutral => self.sample.leave_out(sample),
@@ -208,9 +205,15 @@ impl Limit {
     }
 
     /// Acts on what has been measured. Returns whether the limit still pays.
-    pub(crate) fn review(&mut self, now: Time, in_flight: usize, is_overloaded: bool) -> bool {
+    pub(crate) fn review(
+        &mut self,
+        now: Time,
+        in_flight: usize,
+        last_answered: Time,
+        is_overloaded: bool,
+    ) -> bool {
         self.read(now, in_flight, 0.0);
-        if self.last_answer > self.drained_by && in_flight >= self.value {
+        if last_answered > self.drained_by && in_flight >= self.value {
             return false;
         }
         let Some(is_quick) = self.sample.is_quick(now, self.quick()) else { return true };

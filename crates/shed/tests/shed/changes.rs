@@ -5,14 +5,11 @@
 use rand::RngExt;
 
 use crate::model::{Answers, Job, Random, Setup, exponential, run};
+use crate::overload::{overload, random_work};
 
 #[track_caller]
 fn assert_successes(answers: Answers, least: f64) {
     assert!(answers.successes() >= least, "{} successes", answers.successes());
-}
-
-fn overload(time: f64) -> f64 {
-    if time < 5.0 { 50.0 } else { 300.0 }
 }
 
 /// A spike fills a busy server, and much later its dependency becomes slow.
@@ -98,7 +95,6 @@ fn the_limit_follows_a_mix_that_drifts_to_a_slower_route() {
 #[test]
 fn bursts_with_short_pauses_keep_their_backlog() {
     let setup = Setup { workers: 5, seconds: 90.0, ..Setup::default() };
-    let job = |_, random: &mut Random| Job::queued(exponential(random, 0.05));
     let rate = |time: f64| if time % 8.0 > 2.0 { 250.0 } else { 20.0 };
-    assert_successes(run(setup, true, rate, job), 8200.0);
+    assert_successes(run(setup, true, rate, random_work(0.05)), 8200.0);
 }

@@ -5,7 +5,7 @@ use rand::RngExt;
 
 use crate::model::{Answers, Caller, Job, Random, Setup, exponential, run, run_callers, variants};
 
-fn random_work(mean: f64) -> impl Fn(f64, &mut Random) -> Job {
+pub fn random_work(mean: f64) -> impl Fn(f64, &mut Random) -> Job {
     move |_, random| Job::queued(exponential(random, mean))
 }
 
@@ -294,7 +294,7 @@ fn five_workers(seconds: f64) -> impl Iterator<Item = Setup> {
 }
 
 /// Three times the capacity of [`five_workers`], after five calm seconds.
-fn overload(time: f64) -> f64 {
+pub fn overload(time: f64) -> f64 {
     if time < 5.0 { 50.0 } else { 300.0 }
 }
 
