@@ -131,16 +131,26 @@ impl Control {
         let through = ticket.through.filter(|through| through.0 == id);
         let sample = through.and_then(|through| through.1);
         gate.end(now, ticket.started, End { ending, latency, usual: route.unloaded() }, sample);
-        if through.is_some()
-            && let Some(leave) = gate.compare(ticket.route, route, ending, latency)
-        {
-            release(now, route, leave);
-            gate.places.free(route.detector.in_flight);
-            self.displaced.extend(gate.queue.take(|waiter| waiter.route == ticket.route));
+        let Some(leave) = through.and_then(|_| gate.compare(ticket.route, route, ending, latency))
+        else {
+            return;
+        };
+        release(now, route, leave);
+        gate.places.free(route.detector.in_flight);
+        let waiting = gate.queue.take(|waiter| waiter.route == ticket.route);
+        let is_backlog = waiting.len() > route.detector.in_flight.max(FEW as usize);
+        self.displaced.extend(waiting);
+        if is_backlog && leave.0.is_none() && latency > gate.limit.recent() {
+            let own = gate.split(now, &route.detector, latency);
+            if self.gates.len() < MAX_GATES {
+                self.last_gate += 1;
+                route.gate = Some(self.last_gate);
+                self.gates.insert(self.last_gate, own);
+            }
         }
     }
 
-    /// Lifts the limits that do not pay, or are no longer used.
+    /// Lifts the limits that do not pay, or are no longer used, and merges those that share a queue.
     pub(crate) fn review(&mut self, now: Time) {
         self.gates.retain(|&id, gate| {
             let Some(leave) = gate.review(now) else { return true };
@@ -152,6 +162,20 @@ impl Control {
             self.displaced.extend(gate.queue.take(|_| true));
             false
         });
+        self.merge_rivals();
+    }
+
+    fn merge_rivals(&mut self) -> Option<()> {
+        let (kept, merged) = self.gates.iter().find_map(|(&id, gate)| {
+            let mut others = self.gates.iter().filter(|other| *other.0 != id);
+            Some((id, *others.find(|other| gate.competes_with(other.1))?.0))
+        })?;
+        self.displaced.extend(self.gates.remove(&merged)?.queue.take(|_| true));
+        let gate = self.gates.get_mut(&kept)?;
+        for (_, route) in self.routes.iter().filter(|(_, route)| route.gate == Some(merged)) {
+            join(route, (&kept, gate));
+        }
+        Some(())
     }
 
     /// Looks for a sign of a queue in the end of a request whose route has no limit.
@@ -222,6 +246,7 @@ impl Control {
 
 fn join(route: &mut RouteState, (&id, gate): (&u64, &mut Gate)) {
     route.gate = Some(id);
+    gate.limit.take_in(gate.places.taken(), route.detector.in_flight);
     gate.places.add(route.detector.in_flight);
     if route.detector.in_flight > 0 && !route.is_rare() {
         gate.limit.try_afresh();

@@ -244,8 +244,9 @@ impl Detector {
         // A test delays requests, so it is made only while they have time to spare.
         let is_early = self.recent < LONG && self.lost_share < 1.0 - NEARLY_ALL;
         let is_cold_flood = usual.is_none() && latency < LONG && wait > 2.5 * latency;
-        // Holding them for seconds needs a usual latency, or a deadline that is not just the server's cap.
-        let is_informed = usual.is_some() || long < 4.0 * LONG || patience < 4.0 * long;
+        // Holding them for seconds needs a deadline that is not just the server's cap, and a latency that is
+        // long already. When work has just become slower, the expected wait is far too high.
+        let is_informed = (long < 2.0 * LONG || patience < 4.0 * long) && latency > 0.7 * long;
         let is_affordable =
             latency < LONG || is_informed && wait < (2.0 * long).min(patience / 2.0);
         let cause = if has_surged && is_early || is_flood || is_cold_flood {
@@ -285,8 +286,11 @@ impl Detector {
         self.failing_since =
             (self.lost_share > NEARLY_ALL).then(|| self.failing_since.unwrap_or(now));
         // A queue slows answers down before it stops them. Any other outage is more likely to pass.
+        let has_collapsed =
+            self.order.is_strict() && self.recent > (patience / 2.0).max(4.0 * self.usual.latency);
         let doubt = match self.cleared(now) {
             Some(Cause::Outage) => 4.0,
+            _ if has_collapsed => OUTAGE.recip(),
             _ if self.usual.is_slow(self.recent / 2.0) => 1.0,
             _ => 2.0,
         };

@@ -4,7 +4,7 @@ use stormbreak_core::internal::Time;
 use stormbreak_core::{Priority, Route};
 
 use crate::detector::{Cause, Detector, Sign};
-use crate::limit::{End, Limit};
+use crate::limit::{Aim, End, Limit};
 use crate::losses::Losses;
 use crate::message::Ending;
 use crate::places::Places;
@@ -76,6 +76,24 @@ impl Gate {
         }
     }
 
+    /// A gate for a route that leaves this one with many requests waiting. It may only have costly requests,
+    /// and would then bury the server if they all started. So its limit rises for as long as that gains answers.
+    pub(crate) fn split(&self, now: Time, route: &Detector, latency: f64) -> Self {
+        let wait = latency.max(route.recent);
+        let long = self.limit.long().max(2.0 * wait);
+        let (cause, usual, last_answered) = (Cause::Surge, None, now);
+        let sign = Sign { cause, wait, long, usual, last_answered, ..self.sign };
+        let limit = Limit::raised(now, route.in_flight, sign);
+        Self { limit, ..Self::new(now, route.in_flight, sign, self.delay, route.width) }
+    }
+
+    /// Whether its requests have become slow, and as slow as those of `other`. Two limits on one queue each
+    /// gain from a raise what the other loses, so they must become one.
+    pub(crate) fn competes_with(&self, other: &Self) -> bool {
+        let is_alike = (SLOW.recip()..SLOW).contains(&(self.limit.recent() / other.limit.recent()));
+        self.limit.is_on_trial() && self.limit.unproven_cause().is_none() && is_alike
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         self.places.taken() < self.limit.value()
     }
@@ -144,7 +162,7 @@ impl Gate {
         let (usual, long) = (route.detector.usual.latency, self.limit.long());
         let (own, chance) = (latency - usual, usual / 2.0 + long / f64::from(ENOUGH));
         let is_slower = |delay: f64| own > (SLOW * delay + chance).max(long / 3.0);
-        let is_unlike = |delay: f64| is_slower(delay) || own + chance < delay / 3.0;
+        let is_unlike = |delay: f64| is_slower(delay) || own.max(0.0) + chance < delay / 3.0;
         // One that ran out of time would have taken longer still.
         if ending != Ending::Answered && !(ending == Ending::Late && is_slower(self.delay)) {
             return None;
@@ -190,13 +208,23 @@ impl Gate {
         if !is_time_shared && !is_keyed && !self.cpu_bound && cause != Cause::Outage {
             self.limit.keep_above(self.width.least(), is_overloaded);
         }
-        let is_overloaded = is_overloaded || self.cpu_bound;
-        if !self.limit.review(now, self.places.taken(), self.last_answered, is_overloaded) {
+        if !self.limit.review(now, self.places.taken(), self.last_answered, self.aim()) {
             return Some(Leave(self.limit.unproven_cause().or(Some(Cause::Growth))));
         }
         // With no line to go by, a limit that only gained from being raised has shown no queue.
         let was_needless = self.sign.is_time_shared && self.limit.has_only_gained();
         (now.since(self.last_wait) > UNUSED).then_some(Leave(was_needless.then_some(Cause::Growth)))
+    }
+
+    /// While requests wait here for as long as they can, a shorter queue in the server gains them nothing.
+    fn aim(&self) -> Aim {
+        let Sign { is_time_shared, is_keyed, patience, .. } = self.sign;
+        let must_be_quick =
+            self.losses.is_shedding() || is_keyed || is_time_shared || self.cpu_bound;
+        Aim {
+            is_tight: must_be_quick && self.losses.is_overloaded() || self.cpu_bound,
+            harmless: if must_be_quick { 0.0 } else { patience / 2.0 },
+        }
     }
 
     /// The request that gets the next place. Callers need not send their deadline, so one that has

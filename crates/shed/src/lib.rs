@@ -104,6 +104,7 @@ mod routes;
 mod sample;
 mod search;
 mod settings;
+mod shortfall;
 mod snapshot;
 #[cfg(test)]
 mod tests;

@@ -7,6 +7,7 @@ use crate::detector::{Cause, Sign};
 use crate::message::Ending;
 use crate::sample::Sample;
 use crate::search::{FEWEST, Search};
+use crate::shortfall::Shortfall;
 use crate::{CLEARLY, ENOUGH, FEW, LONG, SLOW, smooth};
 
 /// A trial aims at this share of the latency that is too long. Less is easier to judge, and costs more
@@ -16,6 +17,8 @@ const AIM: f64 = 0.4;
 const ROOM: f64 = 1.2;
 /// Few requests take this many deviations longer than the others.
 const MARGIN: f64 = 6.0;
+/// A queue that has grown gradually drains within this many times its expected wait.
+const DRAINS_WITHIN: f64 = 2.5;
 
 #[derive(Debug)]
 pub(crate) struct Limit {
@@ -41,6 +44,19 @@ pub(crate) struct Limit {
     cause: Option<Cause>,
     /// When a full server would have answered all its requests. It counts until a place comes free.
     drained_by: Time,
+    /// It is kept for a server that seems to share its time, until the search takes over.
+    shortfall: Option<Shortfall>,
+    /// The requests that were in flight when their routes were limited.
+    tested: f64,
+}
+
+/// What a limit is for at present.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Aim {
+    /// It is to come down to the server's capacity. That makes answers quick, and can cost some.
+    pub(crate) is_tight: bool,
+    /// Answers that take less than this are no reason for another trial, even if they are slow.
+    pub(crate) harmless: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,14 +73,29 @@ struct Trial {
 impl Limit {
     /// Tests the queue that `in_flight` requests seem to be in.
     pub(crate) fn new(now: Time, in_flight: usize, sign: Sign) -> Self {
-        // A full server keeps its pace while nothing is let in. A mix of quick and slow requests can look
-        // like time sharing, but the slow ones' answers then come too late for that.
-        let drains_in = if sign.is_time_shared { (SLOW * sign.wait) as u64 } else { u64::MAX };
+        let mut limit = Self::unproven(now, in_flight, sign);
+        limit.begin_trial(sign.wait, sign.usual, sign.cause != Cause::Growth);
+        if sign.is_time_shared {
+            limit.shortfall = Some(Shortfall::new(now, limit.search.pace()));
+        } else if sign.cause == Cause::Growth {
+            limit.drained_by = now.plus((DRAINS_WITHIN * sign.wait) as u64);
+        }
+        limit
+    }
+
+    /// Starts with a raise and no trial, for `in_flight` requests that have been under another limit.
+    pub(crate) fn raised(now: Time, in_flight: usize, sign: Sign) -> Self {
+        let mut limit = Self { cause: None, lost: 0, ..Self::unproven(now, in_flight, sign) };
+        limit.set((2.0 * in_flight as f64).max(FEW.into()));
+        limit
+    }
+
+    fn unproven(now: Time, in_flight: usize, sign: Sign) -> Self {
         let mut limit = Self {
             value: in_flight,
             least: 0.0,
             trial: None,
-            search: Search::new(1.0, None),
+            search: Search::new(in_flight.max(1) as f64 / sign.wait.max(1.0), sign.usual),
             sample: Sample::default(),
             was_slow: false,
             earlier: 0,
@@ -74,10 +105,11 @@ impl Limit {
             long: sign.long,
             lost: if sign.cause == Cause::Outage { ENOUGH } else { 0 },
             cause: Some(sign.cause),
-            drained_by: now.plus(drains_in),
+            drained_by: Time::NEVER,
+            shortfall: None,
+            tested: in_flight as f64,
         };
         limit.fit(sign.patience);
-        limit.begin_trial(sign.wait, sign.usual, sign.cause != Cause::Growth);
         limit
     }
 
@@ -161,7 +193,18 @@ impl Limit {
         }
     }
 
-    /// More requests have come under the limit, so what it has shown so far may have been their doing.
+    /// `more` requests have come under the limit, beside the `in_flight` that it had.
+    pub(crate) fn take_in(&mut self, in_flight: usize, more: usize) {
+        // The first cut was sized for the earlier requests' share of the server.
+        if in_flight > self.value && self.cause.is_some_and(|cause| cause != Cause::Outage) {
+            let (factor, earlier) = (1.0 + more as f64 / self.tested, self.earlier + more);
+            self.search.expect_more(factor);
+            self.set(self.value as f64 * factor);
+            (self.earlier, self.tested) = (earlier, self.tested + more as f64);
+        }
+    }
+
+    /// Another route has come under the limit, so what it has shown so far may have been that one's doing.
     pub(crate) fn try_afresh(&mut self) {
         // The first to start from now on may wait behind the newcomers, which can be slow ones.
         self.sample.start_after(self.value);
@@ -185,7 +228,11 @@ impl Limit {
         let (was_buried, is_quick) = (self.is_buried(), latency < self.quick());
         // A request that had too little time left says nothing against the server.
         let is_excused = ending == Ending::Late && is_quick;
-        self.read(now, in_flight, f64::from(ending == Ending::Answered || is_excused));
+        let is_served = ending == Ending::Answered || is_excused;
+        self.read(now, in_flight, f64::from(is_served));
+        if let Some(shortfall) = self.shortfall.as_mut().filter(|_| is_served) {
+            shortfall.answer(now, in_flight >= self.value);
+        }
         self.earlier = self.earlier.saturating_sub(1);
         if was_buried {
             self.sample.start_over();
@@ -210,10 +257,11 @@ impl Limit {
         now: Time,
         in_flight: usize,
         last_answered: Time,
-        is_overloaded: bool,
+        aim: Aim,
     ) -> bool {
         self.read(now, in_flight, 0.0);
-        if last_answered > self.drained_by && in_flight >= self.value {
+        let is_overdue = last_answered > self.drained_by && in_flight >= self.value;
+        if is_overdue || self.shortfall.is_some_and(|it| it.is_clear()) {
             return false;
         }
         let Some(is_quick) = self.sample.is_quick(now, self.quick()) else { return true };
@@ -225,6 +273,7 @@ impl Limit {
         }
         let was_slow = std::mem::replace(&mut self.was_slow, !is_quick);
         let was_close = self.sample.has_quick();
+        let is_harmless = self.lost == 0 && self.recent < aim.harmless;
         self.sample.start_over();
         match self.trial {
             _ if self.is_buried() => {}
@@ -234,8 +283,9 @@ impl Limit {
                 self.set((2.0 * self.value as f64).min(FEWEST).max(self.value as f64));
             }
             Some(trial) => return self.try_again(trial, was_close),
-            None if is_quick || self.search.is_raising() => {
-                if let Some(value) = self.search.next(self.value as f64, is_overloaded) {
+            None if is_quick || is_harmless || self.search.is_raising() => {
+                if let Some(value) = self.search.next(self.value as f64, aim.is_tight) {
+                    self.shortfall = None;
                     self.set(value);
                 }
             }

@@ -89,6 +89,11 @@ impl Search {
         matches!(self.step, Step::Raise { follows_gain: true, .. }) && !self.has_found_queue()
     }
 
+    /// Multiplies the pace that is expected before the first reading.
+    pub(crate) fn expect_more(&mut self, factor: f64) {
+        self.capacity.time /= factor;
+    }
+
     /// Drops the reading so far, because it does not show what the limit does.
     pub(crate) fn start_reading(&mut self) {
         self.reading = Tally::default();
@@ -108,8 +113,8 @@ impl Search {
     }
 
     /// The limit that follows `limit`, once a reading is complete. One near the capacity can cost
-    /// answers, so it is not sought until the server `is_overloaded`.
-    pub(crate) fn next(&mut self, limit: f64, is_overloaded: bool) -> Option<f64> {
+    /// answers, so it is sought only if the aim `is_tight`.
+    pub(crate) fn next(&mut self, limit: f64, is_tight: bool) -> Option<f64> {
         let Tally { answers, time } = self.reading;
         let missing = time * self.pace() - answers;
         let gain = self.reading.pace() / self.pace();
@@ -136,7 +141,7 @@ impl Search {
             _ => self.capacity.add(reading, 3.0 * READING),
         }
         let is_trusted = self.usual.is_some();
-        let can_cut = is_overloaded && SLOW * self.enough() < limit;
+        let can_cut = is_tight && SLOW * self.enough() < limit;
         Some(match self.step {
             Step::Cut { from } if gain * CLEARLY < 1.0 => {
                 // Too high a limit costs less than too low a one, so a short reading counts as high.
@@ -167,11 +172,11 @@ impl Search {
                 if is_trusted && self.enough() > CLEARLY * limit { self.enough() } else { limit }
             }
             // A small loss does not show, so the last cut may have gone just below the capacity.
-            Step::Cut { .. } if is_overloaded && !is_trusted => {
+            Step::Cut { .. } if is_tight && !is_trusted => {
                 self.knee = Some(limit);
                 self.hold(self.enough())
             }
-            Step::Cut { .. } if is_overloaded => self.hold(self.enough().min(CLEARLY * limit)),
+            Step::Cut { .. } if is_tight => self.hold(self.enough().min(CLEARLY * limit)),
             Step::Cut { .. } | Step::Begin => self.hold(limit),
         })
     }

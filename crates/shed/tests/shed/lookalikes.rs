@@ -63,6 +63,18 @@ fn latency_that_reaches_the_deadline_with_no_queue() {
 }
 
 #[test]
+fn a_slow_route_that_becomes_slower_when_no_deadline_is_sent() {
+    for seed in 0..5 {
+        let job = |time, random: &mut Random| {
+            Job::unqueued(ramp(time - 8.0, 1.0, 1.2, 8.0) * random.random_range(0.9..1.1))
+        };
+        let setup = Setup { sends_deadline: false, seed, ..five_workers(10.0, 45.0) };
+        let answers = run_callers(setup, true, &[Caller::random(|_| 25.0, job)]);
+        assert_eq!(answers.success_rate(), 1.0, "seed {seed}");
+    }
+}
+
+#[test]
 fn latency_that_swings_with_no_queue() {
     for (period, low, high) in [(20.0, 0.1, 1.7), (6.0, 0.1, 1.7), (20.0, 0.6, 2.5)] {
         let job = |time: f64, random: &mut Random| {

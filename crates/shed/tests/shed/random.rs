@@ -192,6 +192,13 @@ fn workloads_that_are_easily_misread_keep_their_successes() {
         (72582, "the same, with no queue at all and no deadline"),
         (71948, "the same, beside a route that does have a queue"),
         (60398, "the same, as one caller's requests become far slower"),
+        (203939, "a route with no queue looks like time sharing, but answers fewer under a limit"),
+        (104869, "the same, again and again"),
+        (110096, "slow work becomes slower, and no deadline is sent"),
+        (200692, "slow work becomes slower, and just fits the server"),
+        (203420, "latency is about to rise twentyfold with no queue"),
+        (107246, "a second route joins a trial"),
+        (111493, "a costly route seems not to share the queue, and has a backlog"),
     ] {
         let share = share_kept(seed);
         assert!(share >= 0.95, "{share:.3} where {what}");
@@ -199,11 +206,19 @@ fn workloads_that_are_easily_misread_keep_their_successes() {
 }
 
 #[test]
-fn a_time_sharing_server_that_has_gone_down_is_not_judged_by_who_overtakes() {
-    let (setup, sources) = draw(80426);
-    let callers: Vec<_> = sources.iter().map(|source| source.caller()).collect();
-    let successes = run_callers(Setup { time_sharing: true, ..setup }, true, &callers).successes();
-    assert!(successes > 2000.0, "{successes}");
+fn overloads_that_are_easily_missed_are_protected() {
+    for (seed, time_sharing, least, what) in [
+        (100255, true, 6000.0, "a time-sharing server has gone down, and many overtake"),
+        (205399, false, 3000.0, "answers under the limit become slow, but stay in time"),
+        (200405, false, 4000.0, "a queue is noticed only when it reaches the deadline"),
+        (202347, false, 3200.0, "two limits are set on one queue"),
+        (204377, false, 3000.0, "a route's usual latency was learned in a queue"),
+    ] {
+        let (setup, sources) = draw(seed);
+        let callers: Vec<_> = sources.iter().map(|source| source.caller()).collect();
+        let successes = run_callers(Setup { time_sharing, ..setup }, true, &callers).successes();
+        assert!(successes > least, "{successes} where {what}");
+    }
 }
 
 #[test]
