@@ -170,8 +170,11 @@ impl Control {
             let mut others = self.gates.iter().filter(|other| *other.0 != id);
             Some((id, *others.find(|other| gate.competes_with(other.1))?.0))
         })?;
-        self.displaced.extend(self.gates.remove(&merged)?.queue.take(|_| true));
+        let mut rival = self.gates.remove(&merged)?;
+        self.displaced.extend(rival.queue.take(|_| true));
         let gate = self.gates.get_mut(&kept)?;
+        gate.cpu_bound |= rival.cpu_bound;
+        gate.is_widespread |= rival.is_widespread;
         for (_, route) in self.routes.iter().filter(|(_, route)| route.gate == Some(merged)) {
             join(route, (&kept, gate));
         }

@@ -244,9 +244,14 @@ impl Detector {
         // A test delays requests, so it is made only while they have time to spare.
         let is_early = self.recent < LONG && self.lost_share < 1.0 - NEARLY_ALL;
         let is_cold_flood = usual.is_none() && latency < LONG && wait > 2.5 * latency;
-        // Holding them for seconds needs a deadline that is not just the server's cap, and a latency that is
-        // long already. When work has just become slower, the expected wait is far too high.
-        let is_informed = (long < 2.0 * LONG || patience < 4.0 * long) && latency > 0.7 * long;
+        // Holding them for seconds needs more answers than usual, or a deadline that is not just the server's cap.
+        let is_within = |times: f64| long < 2.0 * LONG || patience < times * long;
+        let is_informed = match usual.map(|_| pace * self.usual.spacing > 1.0) {
+            Some(true) => true,
+            // Just after work has become slower there are few answers, and the expected wait is far too high.
+            Some(false) => is_within(8.0) && latency > 0.7 * long,
+            None => is_within(4.0),
+        };
         let is_affordable =
             latency < LONG || is_informed && wait < (2.0 * long).min(patience / 2.0);
         let cause = if has_surged && is_early || is_flood || is_cold_flood {

@@ -84,14 +84,19 @@ impl Gate {
         let (cause, usual, last_answered) = (Cause::Surge, None, now);
         let sign = Sign { cause, wait, long, usual, last_answered, ..self.sign };
         let limit = Limit::raised(now, route.in_flight, sign);
-        Self { limit, ..Self::new(now, route.in_flight, sign, self.delay, route.width) }
+        Self {
+            limit,
+            cpu_bound: self.cpu_bound,
+            ..Self::new(now, route.in_flight, sign, self.delay, route.width)
+        }
     }
 
     /// Whether its requests have become slow, and as slow as those of `other`. Two limits on one queue each
     /// gain from a raise what the other loses, so they must become one.
     pub(crate) fn competes_with(&self, other: &Self) -> bool {
         let is_alike = (SLOW.recip()..SLOW).contains(&(self.limit.recent() / other.limit.recent()));
-        self.limit.is_on_trial() && self.limit.unproven_cause().is_none() && is_alike
+        let are_slow = self.limit.is_on_trial() && other.limit.recent() > other.limit.long();
+        are_slow && is_alike && self.limit.unproven_cause().is_none()
     }
 
     pub(crate) fn has_room(&self) -> bool {

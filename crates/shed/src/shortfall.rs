@@ -8,7 +8,7 @@ use stormbreak_core::internal::Time;
 use crate::{ENOUGH, SLOW};
 
 /// The answers that must be missing. Chance explains fewer.
-const TOO_MANY: f64 = 0.75 * ENOUGH as f64;
+const TOO_MANY: f64 = ENOUGH as f64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Shortfall {

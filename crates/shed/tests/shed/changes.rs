@@ -4,7 +4,7 @@
 
 use rand::RngExt;
 
-use crate::model::{Answers, Job, Random, Setup, exponential, run};
+use crate::model::{Answers, Caller, Job, Random, Setup, exponential, run, run_callers};
 use crate::overload::{overload, random_work};
 
 #[track_caller]
@@ -97,4 +97,33 @@ fn bursts_with_short_pauses_keep_their_backlog() {
     let setup = Setup { workers: 5, seconds: 90.0, ..Setup::default() };
     let rate = |time: f64| if time % 8.0 > 2.0 { 250.0 } else { 20.0 };
     assert_successes(run(setup, true, rate, random_work(0.05)), 8200.0);
+}
+
+#[test]
+fn a_slow_route_that_gets_more_requests_is_protected_when_no_deadline_is_sent() {
+    let setup = Setup { workers: 20, deadline: 8.0, seconds: 60.0, ..Setup::default() };
+    let job = |_, random: &mut Random| Job::queued(random.random_range(0.63..0.77));
+    let rate = |time| if time < 20.0 { 18.0 } else { 40.0 };
+    assert_successes(run(Setup { sends_deadline: false, ..setup }, true, rate, job), 1550.0);
+}
+
+#[test]
+fn a_pool_that_keeps_slowing_down_does_not_take_over_the_limit_of_another() {
+    let flapping = |time: f64, random: &mut Random| {
+        let work = if time > 20.0 && time % 10.0 < 4.0 { 0.3 } else { 0.05 };
+        Job::queued(work * random.random_range(0.9..1.1))
+    };
+    let steady = |_, random: &mut Random| Job {
+        pool: 1,
+        ..Job::queued(random.random_range(0.09..0.11)).at("/other")
+    };
+    let callers = [
+        Caller::random(|time| if time < 10.0 { 100.0 } else { 260.0 }, flapping),
+        Caller::random(|time| if time < 15.0 { 40.0 } else { 130.0 }, steady),
+    ];
+    for seed in 0..3 {
+        let answers =
+            run_callers(Setup { seconds: 60.0, seed, ..Setup::default() }, true, &callers);
+        assert_successes(answers.of(1), 4900.0);
+    }
 }

@@ -39,6 +39,8 @@ pub struct Job {
     pub work: f64,
     /// Whether it needs one of the server's workers. If not, any number can run at once.
     pub needs_worker: bool,
+    /// Which of the server's two pools of workers it uses.
+    pub pool: usize,
     /// How long it then waits for a dependency, with no worker.
     pub then_waits: f64,
     pub status: u16,
@@ -58,6 +60,7 @@ impl Job {
             path,
             work,
             needs_worker: true,
+            pool: 0,
             then_waits: 0.0,
             status: 200,
             hangs_up: f64::MAX,
@@ -126,11 +129,11 @@ pub struct Answer {
     pub succeeded: bool,
 }
 
-/// Workers behind one unbounded queue.
+/// Pools of workers, each behind one unbounded queue.
 struct Server {
     setup: Setup,
     layer: Option<ShedLayer>,
-    workers: Semaphore,
+    pools: [Semaphore; 2],
     inside: AtomicUsize,
     sharing: Mutex<Sharing>,
 }
@@ -181,7 +184,7 @@ impl Server {
         let cancels = self.setup.cancels;
         let work = async move {
             let _inside = Inside::new(&self.inside);
-            let _worker = self.workers.acquire().await;
+            let _worker = self.pools[job.pool].acquire().await;
             let seconds = job.work * self.slowdown(self.inside.load(Ordering::Relaxed));
             // Timers round up to a millisecond, so round here to keep the mean right.
             let rounded = Duration::from_millis((seconds * 1e3).round() as u64);
@@ -353,7 +356,7 @@ pub fn run_callers(setup: Setup, shed: bool, callers: &[Caller<'_>]) -> Answers 
         let server = Arc::new(Server {
             setup,
             layer: shed.then(|| layer.build().unwrap()),
-            workers: Semaphore::new(setup.workers),
+            pools: [(); 2].map(|()| Semaphore::new(setup.workers)),
             inside: AtomicUsize::new(0),
             sharing: Mutex::default(),
         });
