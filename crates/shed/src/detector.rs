@@ -295,7 +295,7 @@ impl Detector {
             self.order.is_strict() && self.recent > (patience / 2.0).max(4.0 * self.usual.latency);
         let doubt = match self.cleared(now) {
             Some(Cause::Outage) => 4.0,
-            _ if has_collapsed => OUTAGE.recip(),
+            None if has_collapsed => OUTAGE.recip(),
             _ if self.usual.is_slow(self.recent / 2.0) => 1.0,
             _ => 2.0,
         };

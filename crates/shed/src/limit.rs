@@ -289,6 +289,8 @@ impl Limit {
                     self.set(value);
                 }
             }
+            // The last cut has had no time to pay. Latency that swings by itself would pass one after another.
+            None if was_slow && !self.search.has_read() => return false,
             None if was_slow => {
                 self.begin_trial(self.recent.max(self.long), None, self.search.has_found_queue());
             }

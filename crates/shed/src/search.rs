@@ -75,6 +75,10 @@ impl Search {
         self.capacity.pace()
     }
 
+    pub(crate) fn has_read(&self) -> bool {
+        !matches!(self.step, Step::Begin)
+    }
+
     pub(crate) fn is_raising(&self) -> bool {
         matches!(self.step, Step::Raise { .. })
     }

@@ -27,7 +27,7 @@ impl Shortfall {
     pub(crate) fn answer(&mut self, now: Time, is_full: bool) {
         let gap = now.since(std::mem::replace(&mut self.last_answer, now));
         // One long gap is not enough, since requests that hang can leave it.
-        let due = if is_full { (gap as f64 * self.pace).min(TOO_MANY / 2.0) } else { 0.0 };
+        let due = if is_full { (gap as f64 * self.pace).min(TOO_MANY / 3.0) } else { 0.0 };
         self.missing = (self.missing + due - 1.0).max(0.0);
     }
 

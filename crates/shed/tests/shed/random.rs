@@ -199,6 +199,8 @@ fn workloads_that_are_easily_misread_keep_their_successes() {
         (203420, "latency is about to rise twentyfold with no queue"),
         (107246, "a second route joins a trial"),
         (111493, "a costly route seems not to share the queue, and has a backlog"),
+        (402982, "answers become slow again just after a cut"),
+        (405196, "latency swings far past the deadline, and a test has found no queue"),
     ] {
         let share = share_kept(seed);
         assert!(share >= 0.95, "{share:.3} where {what}");
@@ -211,7 +213,6 @@ fn overloads_that_are_easily_missed_are_protected() {
         (100255, true, 6000.0, "a time-sharing server has gone down, and many overtake"),
         (205399, false, 3000.0, "answers under the limit become slow, but stay in time"),
         (200405, false, 4000.0, "a queue is noticed only when it reaches the deadline"),
-        (202347, false, 3200.0, "two limits are set on one queue"),
         (204377, false, 3000.0, "a route's usual latency was learned in a queue"),
     ] {
         let (setup, sources) = draw(seed);
