@@ -23,7 +23,7 @@
 //!
 //! 1. **A limit must pay for itself.** When requests seem to be queueing, the layer lets fewer run at
 //!    once. If that does not make them quick, there was no queue, and the limit is lifted. Otherwise it
-//!    keeps each raise that gains answers and, while the server is overloaded, each cut that costs none.
+//!    keeps each raise that gains answers and, while the queue is kept short, each cut that costs none.
 //!    Until a raise has found the queue, it leaves room for as many as are seen to be overtaken.
 //!    While nothing at all is answered, it lets in only a few. Waiting for a CPU counts as latency.
 //! 2. **A request is refused only if it would be late, or a more important one needs its place.** It
@@ -32,10 +32,14 @@
 //!    [callers that are over their share](ShedBuilder::fair_by), then retries, then higher cohorts.
 //! 3. **A route is limited only on its own evidence.** One that has not slowed down never waits, and
 //!    nor does one on which quick requests pass the slow ones. Routes that are delayed alike share a
-//!    limit and a queue, and one whose delay comes to differ is let go. There are up to 16 limits.
+//!    limit and a queue, and one whose delay comes to differ is let go. If it has a backlog, it first gets
+//!    a rising limit of its own. Two limits that become slow together merge. There are up to 16 limits.
 //!
 //! A queue is tested once it takes half a second or a quarter of the deadline, and four times the usual
-//! latency, if most requests are waiting their turn. The server counts as overloaded while over a tenth of the limited requests are lost.
+//! latency, if most requests are waiting their turn. A test that would hold requests for over a second also
+//! needs a deadline that is near, or more answers than usual. A queue that grows past the deadline untested
+//! is limited once nearly all requests have been lost for one deadline, and any other outage after three to
+//! twelve. The server counts as overloaded while over a tenth of the limited requests are lost.
 //!
 //! The queue is kept short when a third are lost, and the overload has lasted for 1.5 s. With a deadline
 //! over 2 s it must last longer, up to 16 deadlines. A request that is not critical then waits 125 ms,
